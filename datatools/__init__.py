@@ -1,0 +1,1 @@
+"""Boxes, the project store, video and image reading, downloading, duplicates and splits."""

@@ -1,0 +1,1 @@
+"""Choosing the frames of a video that show something new."""

@@ -1,0 +1,1 @@
+"""Train, val and test: what must stay together, and where it goes."""
