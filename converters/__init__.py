@@ -1,0 +1,1 @@
+"""One module per file format, the grid codecs, and PyTorch datasets over exports."""

@@ -1,0 +1,86 @@
+"""Loading JSON, XML and YAML within stated limits, and blaming a malformed file rather than the code."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError
+
+from datatools.errors import InputError
+
+MAX_DOCUMENT_BYTES = 2**30
+MAX_YAML_BYTES = 2**20
+
+
+def _read(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
+    if (size := path.stat().st_size) > limit:
+        raise InputError(
+            path,
+            f"it has {size >> 20} MB, over the limit of {limit >> 20} MB",
+            "Split it into smaller files.",
+        )
+    return path.read_bytes()
+
+
+def load_json(path: Path) -> Any:
+    try:
+        return json.loads(_read(path))
+    except RecursionError:
+        raise InputError(
+            path, "it is nested too deeply to be a label file", "Check that it is the right file."
+        ) from None
+    except ValueError as error:
+        raise InputError(path, f"it is not valid JSON ({error})", "Correct it there, or export it again.") from None
+
+
+def load_xml(path: Path) -> Element:
+    """The root element, with tag names in lower case. Entities are refused."""
+    from defusedxml import DefusedXmlException, ElementTree
+
+    data = _read(path)
+    try:
+        root = ElementTree.fromstring(data.lstrip())
+    except DefusedXmlException:
+        raise InputError(path, "it defines XML entities, which label files never need", "Remove its DOCTYPE.") from None
+    except (ParseError, ValueError, LookupError) as error:
+        raise InputError(path, f"it is not valid XML ({error})", "Correct it there, or export it again.") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+    return root
+
+
+def load_yaml(path: Path) -> Any:
+    """Every scalar stays text, so that a class called `no` or `007` keeps its name."""
+    import yaml
+
+    try:
+        return yaml.load(_read(path, MAX_YAML_BYTES), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(
+            path, f"it is not valid YAML ({' '.join(str(error).split())[:200]})", "Correct it there."
+        ) from None
+
+
+def opening(path: Path, size: int = 4096) -> bytes:
+    """A file's first bytes in lower case, for recognising its format."""
+    with path.open("rb") as file:
+        return file.read(size).lower()
+
+
+@contextmanager
+def expecting(path: object, what: str) -> Iterator[None]:
+    """Turn a missing key or a value of the wrong type into a message about the file."""
+    try:
+        yield
+    except (
+        KeyError,
+        IndexError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        OverflowError,
+        ZeroDivisionError,
+    ) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise InputError(path, f"it is not valid {what} ({cause})", "Correct it, or export it again.") from None

@@ -1,0 +1,1 @@
+"""Label formats, one to a module. `converters.registry` lists them."""

@@ -1,0 +1,1 @@
+"""Training sets: LMDB, HDF5 and grid targets."""
