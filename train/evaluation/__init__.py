@@ -1,0 +1,1 @@
+"""Scores and error types. Nothing here imports torch."""
