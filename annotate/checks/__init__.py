@@ -1,0 +1,1 @@
+"""Finding likely faults in labels."""

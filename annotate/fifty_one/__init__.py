@@ -1,0 +1,1 @@
+"""FiftyOne: its database, its dataset and its App."""

@@ -1,0 +1,1 @@
+"""Label Studio: its server, and tasks out and boxes back."""

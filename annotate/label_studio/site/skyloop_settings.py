@@ -1,0 +1,10 @@
+"""Django settings for our Label Studio. They run in the server's own environment, not in Skyloop's."""
+
+import core.settings.base  # noqa: F401  (Label Studio's settings only load in this order)
+from label_studio.core.settings.label_studio import *  # noqa: F403
+from label_studio.core.settings.label_studio import MIDDLEWARE
+
+MIDDLEWARE.insert(0, "skyloop_site.local_only")
+ROOT_URLCONF = "skyloop_site"
+ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
+CORS_ALLOW_ALL_ORIGINS = False
