@@ -1,0 +1,1 @@
+"""`demo`: the whole loop in one command."""

@@ -1,0 +1,9 @@
+name: "@skyloop/loop"
+description: Send frames to Label Studio, exclude them, or take more from around them
+version: 1.0.0
+fiftyone:
+  version: "*"
+operators:
+  - send_to_label_studio
+  - exclude_frames
+  - take_more_frames

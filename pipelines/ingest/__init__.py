@@ -1,0 +1,1 @@
+"""Getting videos, photos, datasets and downloads into a project."""

@@ -1,0 +1,1 @@
+"""`watch`: live boxes on a file, camera or stream, in a browser page."""
