@@ -2,10 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -44,3 +44,17 @@ def map_items(function: Callable[[T], R], items: Iterable[T], shard_size: int = 
     """`map_shards` for work that is too small to hand to a thread one item at a time."""
     shards = batches(items, shard_size)
     return chain.from_iterable(map_shards(lambda shard: [function(item) for item in shard], shards))
+
+
+def run_coroutine(coroutine: Coroutine[Any, Any, R]) -> R:
+    """`asyncio.run`, also from a notebook, whose thread has an event loop already."""
+    import asyncio
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(asyncio.run, coroutine).result()
+    return asyncio.run(coroutine)

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from datatools import geometry
-from datatools.boxes import Array, Boxes
+from datatools.boxes import Array, Boxes, box_area, intersection
 from datatools.errors import InputError
 from datatools.images import to_grey
 
@@ -16,6 +16,8 @@ METADATA_KEY = "skyloop"
 MIN_SCORE = 0.005
 MAX_OBJECTS = 100
 _MAX_OVERLAP = 0.4
+_NESTED = 0.7
+_NESTED_DAMPING = 0.3
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,11 @@ def to_boxes(xyxy: Array, scores: Array, view: geometry.View, size_wh: tuple[int
     strength = scores.sum(axis=1)
     xywh = np.hstack([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]])
     kept = np.array(cv2.dnn.NMSBoxes(xywh, strength, MIN_SCORE, _MAX_OVERLAP), int).ravel()[:MAX_OBJECTS]
+    # A wing or a rotor can look like a small object of its own. `kept` runs from strong to weak.
+    areas = box_area(xyxy[kept])
+    nested = intersection(xyxy[kept, None], xyxy[kept]) > _NESTED * np.minimum(areas[:, None], areas)
+    scores = scores.copy()
+    scores[kept[np.tril(nested, -1).any(axis=1)]] *= _NESTED_DAMPING
     rows, class_id = np.nonzero(scores[kept] >= MIN_SCORE)
     order = np.argsort(-scores[kept[rows], class_id], kind="stable")[:MAX_OBJECTS]
     rows, class_id = kept[rows[order]], class_id[order]

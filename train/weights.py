@@ -52,6 +52,8 @@ def inherit(model: Model, weights: Tensors, class_positions: Sequence[int]) -> N
         if name.startswith(f"{model.class_layer}."):
             per_class = model.rows_per_class
             if ours[name].shape[1:] == theirs.shape[1:] and len(theirs) >= per_class * len(class_positions):
+                # A new class starts out unlikely, so that it takes nothing from the known ones.
+                ours[name][: model.class_count * per_class] = -2 * name.endswith("bias")
                 for old, new in enumerate(class_positions):
                     if new >= 0:
                         ours[name][new * per_class : (new + 1) * per_class] = theirs[

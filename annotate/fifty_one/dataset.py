@@ -77,8 +77,8 @@ def _open(project: Project) -> fo.Dataset:
     }
     if not (fields | attributes).keys() <= dataset.get_field_schema(flat=True).keys():
         dataset.media_type = "image"
-        dataset.merge_sample_field_schema(fields)
-        dataset.merge_sample_field_schema(attributes)
+        dataset._merge_sample_field_schema(fields)
+        dataset._merge_sample_field_schema(attributes)
         dataset.app_config.color_scheme = fo.ColorScheme(
             color_by="field", fields=[{"path": p, "fieldColor": c} for p, c in _COLOURS.items()]
         )

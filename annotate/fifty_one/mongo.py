@@ -1,6 +1,5 @@
 """A MongoDB for one project: FiftyOne's own build where it brought one, and conda-forge's where not."""
 
-import asyncio
 import shutil
 import sys
 from importlib.util import find_spec
@@ -10,6 +9,7 @@ from filelock import FileLock
 
 from annotate.servers import LOOPBACK, Server, cache_folder, free_port
 from datatools.errors import ServiceError
+from datatools.executor import run_coroutine
 from datatools.progress import log, progress
 from datatools.store.project import Project
 
@@ -43,7 +43,7 @@ def _install() -> Path:
             log.info("Installing MongoDB %s from conda-forge into %s. This happens once.", VERSION, home)
             try:
                 with progress("Installing MongoDB", None):
-                    asyncio.run(fetch())
+                    run_coroutine(fetch())
             except Exception as error:  # rattler's errors share no base class.
                 fix = "Check the network and try again, or name a MongoDB of your own in FIFTYONE_DATABASE_URI."
                 raise ServiceError("MongoDB", f"it could not be installed ({error})", fix) from None

@@ -20,6 +20,8 @@ from datatools.tidy import tidy_boxes
 
 # A task is stamped a moment before its transaction commits, so each pull looks back this far.
 _OVERLAP = timedelta(seconds=3)
+# The server applies this one list to tasks and to their annotations.
+_FIELDS = "id,data,annotations,result,was_cancelled,completed_by,updated_at"
 
 
 @dataclass
@@ -100,7 +102,7 @@ def _read_task(remote: Remote, task: dict[str, Any], emails: dict[int, str], rep
 def _fetch(remote: Remote, since: str | None, report: PullReport) -> None:
     emails: dict[int, str] = {}
     with progress("Pulling", None if since else remote.details["task_number"]) as advance:
-        for page in remote.client.tasks(remote.id, "id,data,annotations", since):
+        for page in remote.client.tasks(remote.id, _FIELDS, since):
             if not emails and any(task["annotations"] for task in page):
                 emails = {user["id"]: user["email"] for user in remote.client.get_if_there("/api/users/") or []}
             with remote.project.transaction():

@@ -58,7 +58,8 @@ def _read_lmdb(reading: Reading, path: Path, split: str | None) -> list[Sample]:
     from converters.targets.reader import open_lmdb
 
     names, samples = reading.names_beside(path, *_NAME_FILES), list[Sample]()
-    environment = open_lmdb(path.parent)
+    handle = open_lmdb(path.parent)
+    environment = handle.environment
     with environment.begin() as transaction, expecting(path, "as a Caffe LMDB"):
         for key, value in track(transaction.cursor(), "Reading LMDB", environment.stat()["entries"]):
             try:

@@ -5,6 +5,7 @@ from bisect import bisect
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import h5py
 import lmdb
@@ -18,26 +19,29 @@ from converters.targets.lmdb import record_key
 from datatools.boxes import Array, Boxes
 from datatools.errors import InputError
 
-# py-lmdb opens a path once per process, so all readers share one handle. The inode tells a new export from an old.
-_environments: dict[Path, tuple[tuple[int, int, int], lmdb.Environment]] = {}
+# py-lmdb opens a file once per process, so its readers share one handle, which closes with the last of them.
+_environments: WeakValueDictionary[tuple[int, int], "_Handle"] = WeakValueDictionary()
 
 
-def open_lmdb(folder: Path) -> lmdb.Environment:
-    folder = folder.resolve()
+@dataclass
+class _Handle:
+    process: int
+    environment: lmdb.Environment
+
+
+def open_lmdb(folder: Path) -> _Handle:
     status = (folder / "data.mdb").stat()
-    identity = (os.getpid(), status.st_ino, status.st_mtime_ns)
-    known = _environments.get(folder)
-    if known is None or known[0] != identity:
-        if known:
-            known[1].close()
+    handle = _environments.get(identity := (status.st_dev, status.st_ino))
+    if handle is None or handle.process != os.getpid():
+        if handle:
+            handle.environment.close()
         try:
-            _environments[folder] = (
-                identity,
-                lmdb.open(str(folder), readonly=True, lock=False, readahead=False),
+            handle = _environments[identity] = _Handle(
+                os.getpid(), lmdb.open(str(folder), readonly=True, lock=False, readahead=False)
             )
         except lmdb.Error as error:
             raise InputError(folder, f"it is not a readable LMDB ({error})", "Export it again.") from None
-    return _environments[folder][1]
+    return handle
 
 
 @dataclass(frozen=True)
@@ -119,7 +123,9 @@ class ExportReader:
         if self.manifest["format"] == "hdf5":
             image = from_planar(self._row("data", index))
         else:
-            with open_lmdb(self.folder).begin() as transaction:
+            if (key := (os.getpid(), 0, "lmdb")) not in self._open:
+                self._open[key] = open_lmdb(self.folder)
+            with self._open[key].environment.begin() as transaction:
                 value = transaction.get(record_key(index, name))
             if value is None:
                 raise InputError(self.folder, f"record {index} is missing", "Export it again.")

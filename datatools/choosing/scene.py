@@ -12,13 +12,16 @@ _SURROUND = (11, 11)
 _SWAY = np.ones((5, 5), np.uint8)
 _FADE_PER_S = 0.03
 _FADE_PER_KEPT = 0.04
+_MOST_NOISE = 4
+_STILL_PX = 0.3
+_BETTER_FIT = 0.8
 _MIN_LANDMARKS = 12
 _LANDMARK_GRID = 6
 _MIN_LANDMARK_CELLS = 4
 
 
 class Glance:
-    """A frame at working size. `detail` is its difference from the local mean, doubled, around `NEUTRAL`."""
+    """A frame at working size. `detail` is its difference from the local mean, around `NEUTRAL`."""
 
     def __init__(self, luma: Array, masks_xywh: Sequence[tuple[int, int, int, int]]) -> None:
         self.shrink = shrink = 1 if max(luma.shape) <= 400 else 2 if max(luma.shape) <= 1400 else 4
@@ -28,7 +31,7 @@ class Glance:
                 grey, (max(grey.shape[1] // 2, 1), max(grey.shape[0] // 2, 1)), interpolation=cv2.INTER_LINEAR
             )
         self.grey, self.coarse = grey, cv2.blur(grey, _SURROUND)
-        self.detail = cv2.addWeighted(grey, 2, self.coarse, -2, NEUTRAL)
+        self.detail = cv2.addWeighted(grey, 1, self.coarse, -1, NEUTRAL)
         margin = _SURROUND[0] // 2 + 1
         for x, y, width, height in masks_xywh:
             rows = slice(max(y // shrink - margin, 0), (y + height) // shrink + margin)
@@ -38,8 +41,9 @@ class Glance:
 
     def noise(self) -> float:
         """The detail of the frame's calmer parts, which is the sensor's and the codec's."""
-        sample = self.strength[::7, ::7].ravel()
-        return float(np.searchsorted(np.cumsum(np.bincount(sample)), 0.4 * len(sample)))
+        patches = cv2.resize(self.strength.astype(np.float32), (12, 12), interpolation=cv2.INTER_AREA).ravel()
+        lively = np.sort(patches[patches > 0])
+        return min(float(lively[len(lively) // 4]), _MOST_NOISE) if len(lively) > len(patches) / 2 else 0
 
 
 class Scene:
@@ -51,7 +55,8 @@ class Scene:
     def __init__(self, glance: Glance, time_s: float) -> None:
         self._high = self._low = np.full_like(glance.detail, NEUTRAL)
         self.motion = np.eye(2, 3)
-        self._time_s = time_s
+        self._time_s, self.shape = time_s, glance.grey.shape
+        self._landmarks: Array | None
         self.remember(glance, time_s, self.motion)
 
     def _moved(self, image: Array, motion: Array, outside: int) -> Array:
@@ -80,14 +85,17 @@ class Scene:
         high, low = self._seen_bounds
         return cv2.max(cv2.subtract(glance.detail, high), cv2.subtract(low, glance.detail))
 
-    def follow_camera(self, glance: Glance) -> None:
-        """Measure the camera's motion since the last kept frame, where landmarks all over the view agree on one."""
+    def follow_camera(self, glance: Glance) -> bool:
+        """Measure the camera's motion since the last kept frame, where landmarks all over the view agree on one.
+
+        Returns whether it has moved since the last call.
+        """
         if self._landmarks is None:
             spacing = max(glance.grey.shape) / 16
             corners = cv2.goodFeaturesToTrack(self._kept.detail, 48, 0.02, spacing)
             self._landmarks = np.empty((0, 1, 2), np.float32) if corners is None else corners
         if len(self._landmarks) < _MIN_LANDMARKS:
-            return
+            return False
         guess = cv2.transform(self._landmarks, self.motion)
         points, found, _ = cv2.calcOpticalFlowPyrLK(
             self._kept.grey,
@@ -101,30 +109,39 @@ class Scene:
         )
         before, after = self._landmarks[found[:, 0] > 0], points[found[:, 0] > 0]
         if len(before) < _MIN_LANDMARKS:
-            return
+            return False
         motion, agrees = cv2.estimateAffinePartial2D(
             before, after, ransacReprojThreshold=1.5, maxIters=40, refineIters=2
         )
         if motion is None or agrees.sum() < max(_MIN_LANDMARKS * 0.75, 0.4 * len(before)):
-            return
+            return False
         cells = (before[agrees[:, 0] > 0, 0] * _LANDMARK_GRID / glance.grey.shape[::-1]).astype(int)
-        if max(np.ptp(cells, axis=0)) + 1 >= _MIN_LANDMARK_CELLS:
-            self.motion = motion
-            self._seen_bounds = (
-                self._moved(self._bounds[0], motion, 255),
-                self._moved(self._bounds[1], motion, 0),
-            )
+        if max(np.ptp(cells, axis=0)) + 1 < _MIN_LANDMARK_CELLS:
+            return False
+        if np.abs(cv2.transform(self._landmarks, motion) - guess).max() < _STILL_PX:
+            return False
+        # Swaying trees can agree on a motion too, but it does not explain the picture any better.
+        moved = cv2.warpAffine(
+            self._kept.detail, motion, self.shape[::-1], glance.detail.copy(), borderMode=cv2.BORDER_TRANSPARENT
+        )
+        if cv2.norm(moved, glance.detail, cv2.NORM_L2) > _BETTER_FIT * cv2.norm(
+            self._kept.detail, glance.detail, cv2.NORM_L2
+        ):
+            return False
+        self.motion = motion
+        self._seen_bounds = self._moved(self._bounds[0], motion, 255), self._moved(self._bounds[1], motion, 0)
+        return True
 
-    def view_change(self, glance: Glance) -> float:
+    def view_change(self, glance: Glance, motion: Array) -> float:
         """How far the view has moved on, as a share of it: by camera motion, or by a change of light or scene."""
         height, width = glance.grey.shape
         corners = np.array([[0, 0, 1], [width, 0, 1], [0, height, 1], [width, height, 1]])
-        moved = float(np.abs((corners @ self.motion.T - corners[:, :2]) / (width, height)).max())
+        moved = float(np.abs((corners @ motion.T - corners[:, :2]) / (width, height)).max())
         then = self._kept.coarse[::8, ::8]
         if moved:
             then = cv2.warpAffine(
                 then,
-                self.motion / (1, 1, 8),
+                motion / (1, 1, 8),
                 then.shape[::-1],
                 glance.coarse[::8, ::8].copy(),
                 borderMode=cv2.BORDER_TRANSPARENT,

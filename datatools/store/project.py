@@ -29,7 +29,7 @@ _WAIT_FOR_WRITER_S = 600
 
 
 class Project:
-    """A project folder and one connection to its catalog, for use from one thread."""
+    """A project folder and one connection to its catalog, for use from one thread at a time."""
 
     def __init__(self, root: Path | str) -> None:
         self.root = Path(root).resolve()
@@ -42,7 +42,7 @@ class Project:
             self.settings = tomllib.loads((self.root / SETTINGS_FILE).read_text("utf-8-sig"))
         except ValueError as error:
             raise ProjectError(self.root / SETTINGS_FILE, str(error), "Correct that line.") from None
-        self.db = sqlite3.connect(catalog, timeout=_WAIT_FOR_WRITER_S, isolation_level=None)
+        self.db = sqlite3.connect(catalog, timeout=_WAIT_FOR_WRITER_S, isolation_level=None, check_same_thread=False)
         try:
             version = self.value("PRAGMA user_version")
         except sqlite3.DatabaseError as error:

@@ -15,7 +15,7 @@ from converters.formats.voc import parse_annotation
 from datatools.boxes import Boxes
 from datatools.classes import ClassList
 from datatools.errors import InputError, require_choice, require_range
-from datatools.executor import core_count
+from datatools.executor import core_count, run_coroutine
 from datatools.fetching.download import DEFAULT_CONNECTIONS, PRIVATE, Downloader, Failed, Limits
 from datatools.fetching.synsets import resolve_synsets
 from datatools.files import content_hash, require_path, safe_name, walk_files
@@ -277,7 +277,7 @@ def fetch(project: Project, url_list: Path | str, options: FetchOptions | None =
     """Download the URLs that have no outcome yet. Running it again resumes."""
     before, job = project.classes, _Fetch(project, Path(url_list), options or FetchOptions())
     with progress("Fetching", None) as advance:
-        asyncio.run(job.run(advance))
+        run_coroutine(job.run(advance))
     job.report.skipped = +job.report.skipped
     if job.report.skipped[PRIVATE]:
         log.warning("Some URLs lead into a private network. Add --allow-private if you trust the list.")

@@ -121,11 +121,11 @@ def watch(project: Project, source: str | Path, run: str | None = None, *, port:
         player, app = _Player(project, model, feed), web.Application()
         app.router.add_get("/", player.handle)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
-        loop.run_until_complete(runner.setup())
-        loop.run_until_complete(web.TCPSite(runner, LOOPBACK, chosen).start())
         thread = threading.Thread(target=loop.run_forever, daemon=True)
         thread.start()
         try:
+            asyncio.run_coroutine_threadsafe(runner.setup(), loop).result()
+            asyncio.run_coroutine_threadsafe(web.TCPSite(runner, LOOPBACK, chosen).start(), loop).result()
             yield f"http://{LOOPBACK}:{chosen}/?token={player.token}"
         finally:
             asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()

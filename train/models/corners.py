@@ -16,35 +16,93 @@ from datatools.boxes import Array, Boxes
 from datatools.errors import InputError, require_choice, require_range
 from datatools.images import to_grey
 from train.data import TrainingData
+from train.models.backbones import DEFAULT_BACKBONE, Features, conv_block
 from train.models.base import Detect, Model, shuffled_batches
 from train.predictor import ModelInput
 
 _BLOCKS = ((3, 16), (4, 32), (3, 64), (3, 128), (3, 128))
 _DENSE = 200
-_PUBLISHED = {"dropout": 0.5, "learning_rate": 1e-4, "batch": 64, "shrink": 1}
+_WIDTH = 96
+_PUBLISHED = {"dropout": 0.5, "learning_rate": 1e-4, "batch": 64}
+
+
+class _PublishedBody(nn.Module):
+    """Blocks of unpadded convolution and pooling, then dense layers. It returns corner logits and features."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        channels, side = 1, config["size"]
+        for kernel, filters in _BLOCKS[: config["blocks"]]:
+            layers += [nn.Conv2d(channels, filters, kernel), nn.MaxPool2d(2), nn.ReLU()]
+            channels, side = filters, (side - kernel + 1) // 2
+        if side < 1:
+            raise InputError(
+                "--size", f"{config['size']} px is too small for {config['blocks']} blocks", "Export at 256 px."
+            )
+        layers.append(nn.Flatten())
+        self.width = channels * side * side
+        for width in filter(None, (_DENSE, config["hidden"])):
+            layers += [nn.Linear(self.width, width), nn.ReLU(), nn.Dropout(config["dropout"])]
+            self.width = width
+        self.layers, self.locate = nn.Sequential(*layers), nn.Linear(self.width, 2 * config["grid"] ** 2)
+
+    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        # The published rate of 1e-4 is for pixels from 0 to 255.
+        hidden = self.layers((images - 0.5) * 255)
+        return self.locate(hidden), hidden
+
+
+class _PretrainedBody(nn.Module):
+    """A backbone whose feature map is the grid, so that each cell speaks for itself."""
+
+    width = _WIDTH
+
+    def __init__(self, config: dict[str, Any], pretrained: bool) -> None:
+        super().__init__()
+        self.grid, self.features = config["grid"], Features(config["backbone"], (8, 16), pretrained=pretrained)
+        self.mix = conv_block(sum(self.features.channels) + 2, _WIDTH, 1)
+        self.context = nn.Conv2d(_WIDTH, _WIDTH, 1)
+        self.locate = nn.Sequential(conv_block(_WIDTH, _WIDTH, 3), nn.Conv2d(_WIDTH, 2, 1))
+        self.places: torch.Tensor
+        places = torch.tensor(cell_centres(4, self.grid) - 2, dtype=torch.float32).T.reshape(1, 2, self.grid, self.grid)
+        self.register_buffer("places", places, persistent=False)
+
+    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        maps = [
+            functional.interpolate(part, (self.grid, self.grid), mode="bilinear")
+            for part in self.features(images.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last))
+        ]
+        mixed = self.mix(torch.cat([*maps, self.places.to(maps[0].dtype).expand(len(images), -1, -1, -1)], 1))
+        pooled = mixed.mean((2, 3), keepdim=True)
+        return self.locate(mixed + self.context(pooled)).flatten(1), pooled.flatten(1)
 
 
 class CornerNet(Model):
-    """The default preset keeps the published layers, and adds what is listed in `docs/training.md`."""
+    """Both presets share the three softmax heads. `docs/training.md` lists how they differ."""
 
     defaults: ClassVar[dict[str, Any]] = {
         "preset": "default",
+        "backbone": DEFAULT_BACKBONE,
         "blocks": 4,
         "hidden": 0,
-        "dropout": 0.1,
-        "learning_rate": 2e-3,
-        "batch": 32,
-        "shrink": 2,
+        "dropout": 0.5,
+        "learning_rate": 3e-3,
+        "batch": 48,
     }
     class_layer = "classify"
     export_format = "lmdb"
 
     @classmethod
     def configure(cls, data: TrainingData, options: Mapping[str, Any]) -> dict[str, Any]:
-        config = super().configure(data, (_PUBLISHED if options.get("preset") == "published" else {}) | dict(options))
+        published = options.get("preset") == "published"
+        config = super().configure(data, (_PUBLISHED if published else {}) | dict(options))
         require_choice("preset", config["preset"], ("default", "published"))
         require_range("blocks", config["blocks"], 1, len(_BLOCKS))
         require_range("dropout", config["dropout"], 0, 0.95)
+        for name in () if published else ("blocks", "hidden", "dropout"):
+            if config[name] != cls.defaults[name]:
+                raise InputError(name, "only the published network has this setting", "Add --set preset=published.")
         manifest = data.export.manifest
         return config | {
             "size": data.export.size,
@@ -55,56 +113,19 @@ class CornerNet(Model):
     def __init__(self, config: dict[str, Any], class_count: int, *, pretrained: bool) -> None:
         super().__init__(config, class_count, pretrained=pretrained)
         self.published = config["preset"] == "published"
-        self.side = side = config["size"] // config["shrink"]
-        self.input = ModelInput(side, grey=True, letterbox=config["letterbox"])
+        self.side = config["size"] if self.published else min(max(8 * config["grid"], 80), config["size"])
+        self.input = ModelInput(self.side, grey=True, letterbox=config["letterbox"])
         self.frames_per_step, self.decays = config["batch"], not self.published
-        layers: list[nn.Module] = []
-        channels = 1
-        for kernel, filters in _BLOCKS[: config["blocks"]]:
-            layers += [
-                nn.Conv2d(channels, filters, kernel),
-                nn.MaxPool2d(2),
-                nn.Identity() if self.published else nn.BatchNorm2d(filters),
-                nn.ReLU(),
-            ]
-            channels, side = filters, (side - kernel + 1) // 2
-        if side < 1:
-            raise InputError(
-                "--size",
-                f"{config['size']} px is too small for {config['blocks']} blocks",
-                "Export at 256 px.",
-            )
-        layers.append(nn.Flatten())
-        channels *= side * side
-        for width in filter(None, (_DENSE, config["hidden"])):
-            layers += [
-                nn.Linear(channels, width),
-                nn.Identity() if self.published else nn.BatchNorm1d(width),
-                nn.ReLU(),
-                nn.Dropout(config["dropout"]),
-            ]
-            channels = width
-        self.body = nn.Sequential(*layers)
-        self.locate, self.classify = (
-            nn.Linear(channels, 2 * config["grid"] ** 2),
-            nn.Linear(channels, class_count + 1),
-        )
+        self.body = _PublishedBody(config) if self.published else _PretrainedBody(config, pretrained)
+        self.classify = nn.Linear(self.body.width, class_count + 1)
         self.centres: torch.Tensor
         self.register_buffer(
-            "centres",
-            torch.tensor(cell_centres(self.side, config["grid"]), dtype=torch.float32),
-            persistent=False,
+            "centres", torch.tensor(cell_centres(self.side, config["grid"]), dtype=torch.float32), persistent=False
         )
 
     def _logits(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        # The published rate of 1e-4 is for pixels from 0 to 255.
-        if self.published:
-            images = (images - 0.5) * 255
-        else:
-            images = images - images.mean((2, 3), keepdim=True)
-            images = images / (images.square().mean((2, 3), keepdim=True).sqrt() + 0.01)
-        hidden = self.body(images)
-        return self.locate(hidden).float().reshape(-1, 2, len(self.centres)), self.classify(hidden).float()
+        corners, features = self.body(images)
+        return corners.float().reshape(-1, 2, len(self.centres)), self.classify(features).float()
 
     def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         corners, classes = self._logits(image)

@@ -1,6 +1,8 @@
 """Django settings for our Label Studio. They run in the server's own environment, not in Skyloop's."""
 
-import core.settings.base  # noqa: F401  (Label Studio's settings only load in this order)
+# isort: off
+# The second import asks Django for settings while this module is still loading, so the first must be in place.
+from core.settings.base import *  # noqa: F403
 from label_studio.core.settings.label_studio import *  # noqa: F403
 from label_studio.core.settings.label_studio import MIDDLEWARE
 

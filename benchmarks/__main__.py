@@ -1,0 +1,30 @@
+"""`python -m benchmarks [NAME...]`. Run it on an otherwise idle machine."""
+
+import sys
+from importlib import import_module
+
+BENCHMARKS = {
+    "dedup": "ingesting.dedup",
+    "ingest": "ingesting.ingest",
+    "copies": "ingesting.copies",
+    "fetch": "fetching.fetch",
+    "lmdb": "converting.lmdb",
+    "convert": "converting.convert",
+    "formats": "converting.formats",
+    "eval": "evaluating.evaluate",
+    "browse": "evaluating.browse",
+    "pull": "labelling.pull",
+    "train": "training.clips",
+    "train-budgets": "training.budgets",
+    "train-others": "training.others",
+    "predict": "training.predict",
+    "corners": "training.corners",
+    "checks": "labelling.checks",
+}
+
+if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+    sys.exit(f"There is no benchmark {min(unknown)}. Choose from: {', '.join(BENCHMARKS)}.")
+for name in sys.argv[1:] or BENCHMARKS:
+    print(f"\n== {name}", flush=True)
+    module, _, function = BENCHMARKS[name].partition(".")
+    getattr(import_module(f"benchmarks.{module}"), function)()
