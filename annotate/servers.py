@@ -55,6 +55,7 @@ class Server:
 
     title: str
     folder: Path
+    spares_children: bool = False
 
     @property
     def log(self) -> Path:
@@ -128,10 +129,10 @@ class Server:
                 time.sleep(0.05)
 
     def stop(self) -> bool:
-        """End it and its children. Returns whether it was running."""
+        """End it. Returns whether it was running."""
         if found := self._find():
             with suppress(psutil.NoSuchProcess):
-                family = [found[0], *found[0].children(recursive=True)]
+                family = [found[0], *([] if self.spares_children else found[0].children(recursive=True))]
                 for end in (psutil.Process.terminate, psutil.Process.kill):
                     for process in family:
                         with suppress(psutil.NoSuchProcess):

@@ -9,7 +9,6 @@ from benchmarks import peers
 from benchmarks.harness import (
     DATA,
     WORK,
-    best_of,
     clips_project,
     fresh,
     joined_clips,
@@ -39,13 +38,8 @@ def lmdb():
         samples = skyloop(project, "list", "--split", "train", "--json").json
         (WORK / "list.txt").write_text("".join(f"{sample['path']} 0\n" for sample in samples))
         options = ["--gray", "--shuffle", "--resize_height=256", "--resize_width=256", "", WORK / "list.txt"]
-        peer = best_of(2, lambda options=options: timed(peers.caffe("convert_imageset"), *options, fresh("out")))
-        ours = best_of(
-            2,
-            lambda project=project: skyloop(
-                project, "export", "lmdb", fresh("out"), "--split", "train", "--gray", "--no-mirror"
-            ),
-        )
+        peer = timed(peers.caffe("convert_imageset"), *options, fresh("out"))
+        ours = skyloop(project, "export", "lmdb", fresh("out"), "--split", "train", "--gray", "--no-mirror")
         versus(f"{len(samples)} at {title}", ours, "convert_imageset", peer)
 
 
@@ -76,15 +70,18 @@ def convert():
     source = WORK / "coco" / "labels.json"
     source.write_text(json.dumps(random_coco(20_000, 40_000)))
     globox = peers.python("vision").with_name("globox")
-    ours = best_of(2, lambda: skyloop(None, "convert", source, fresh("out"), "--to", "voc"))
+    ours = skyloop(None, "convert", source, fresh("out"), "--to", "voc")
     versus(
         "COCO to VOC",
         ours,
         "globox",
-        best_of(
-            2, lambda: timed(globox, "convert", source, fresh("out"), "--format", "coco", "--save_fmt", "pascalvoc")
-        ),
+        timed(globox, "convert", source, fresh("out"), "--format", "coco", "--save_fmt", "pascalvoc"),
     )
+
+
+def convert_large():
+    fresh("coco").mkdir()
+    source = WORK / "coco" / "labels.json"
     source.write_text(json.dumps(random_coco(200_000, 400_000)))
     print(f"Ten times as much: {skyloop(None, 'convert', source, fresh('out'), '--to', 'voc')}")
 

@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 from benchmarks.converting import random_coco
-from benchmarks.harness import SKYLOOP, WORK, Timing, best_of, clips_project, fresh, linked_copy, skyloop, timed, versus
+from benchmarks.harness import SKYLOOP, WORK, Timing, clips_project, fresh, linked_copy, skyloop, timed, versus
 from benchmarks.training import trained_run
 from datatools.store.project import Project
 from pipelines.browsing import browse as open_app
@@ -29,11 +29,11 @@ import json, sys
 import fiftyone as fo
 def boxes(image, rows, names):
     size = [image["width"], image["height"]] * 2
-    return fo.Detections(detections=[
-        fo.Detection(label=names[c], bounding_box=[v / s for v, s in zip(xywh, size)], confidence=score) for c, xywh, score in rows])
+    rows = [(names[c], [v / s for v, s in zip(xywh, size)], score) for c, xywh, score in rows]
+    return fo.Detections(detections=[fo.Detection(label=n, bounding_box=b, confidence=s) for n, b, s in rows])
 names, images = json.load(open(sys.argv[1]))
 dataset = fo.Dataset()
-dataset.add_samples([fo.Sample(i["path"], truth=boxes(i, i["truth"], names), found=boxes(i, i["found"], names)) for i in images])
+dataset.add_samples([fo.Sample(i["path"], **{k: boxes(i, i[k], names) for k in ("truth", "found")}) for i in images])
 print(dataset.evaluate_detections("found", gt_field="truth", eval_key="eval", compute_mAP=True).mAP())
 """
 
@@ -67,7 +67,7 @@ def evaluate():
     files = WORK / "eval" / "truth.json", WORK / "eval" / "results.json"
     for path, content in zip(files, (truth, results), strict=True):
         path.write_text(json.dumps(content))
-    ours = best_of(3, lambda: skyloop(None, "eval", "--truth", files[0], "--predictions", files[1], "--json"))
+    ours = skyloop(None, "eval", "--truth", files[0], "--predictions", files[1], "--json")
     peer = timed(sys.executable, "-c", _PYCOCOTOOLS, *files)
     versus(
         f"{len(results)} detections; AP differs by {abs(ours.json['ap'] - float(peer.out.split()[-1])):.0e}",

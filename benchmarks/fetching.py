@@ -10,7 +10,7 @@ from aiohttp import web
 
 from annotate.servers import free_port, is_listening
 from benchmarks import peers
-from benchmarks.harness import DATA, WORK, best_of, fresh, new_project, skyloop, timed, versus
+from benchmarks.harness import DATA, WORK, fresh, new_project, skyloop, timed, versus
 
 PHOTOS = 4000
 
@@ -47,19 +47,8 @@ def fetch():
         WORK.mkdir(exist_ok=True)
         urls = WORK / "urls.txt"
         urls.write_text("".join(f"http://127.0.0.1:{port}/{number}.jpg\n" for number in range(PHOTOS)))
-        ours = best_of(
-            2,
-            lambda: skyloop(
-                new_project("fetch"),
-                "fetch",
-                urls,
-                "--class",
-                "bird",
-                "--connections",
-                128,
-                "--allow-private",
-                "--json",
-            ),
+        ours = skyloop(
+            new_project("fetch"), "fetch", urls, "--class", "bird", "--connections", 128, "--allow-private", "--json"
         )
         options = [
             "--processes_count=2",
@@ -68,9 +57,7 @@ def fetch():
             "--resize_mode=no",
             "--skip_reencode=True",
         ]
-        peer = best_of(
-            2, lambda: timed(program, f"--url_list={urls}", f"--output_folder={fresh('img2dataset')}", *options)
-        )
+        peer = timed(program, f"--url_list={urls}", f"--output_folder={fresh('img2dataset')}", *options)
         arrived = len(list((WORK / "img2dataset").rglob("*.jpg")))
         versus(f"{ours.json['added']} and {arrived} photos", ours, "img2dataset", peer)
 

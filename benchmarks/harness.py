@@ -5,8 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +15,15 @@ DATA = Path(os.environ.get("SKYLOOP_DATA", ROOT.parent / "shared" / "data"))
 WORK = ROOT / "benchmarks" / "work"
 SKYLOOP = Path(sys.executable).with_name("skyloop")
 CLASSES = "drone,bird,airplane,helicopter"
+
+# A child's peak memory counts its parent's at the fork, so a small process of its own starts each command.
+_STOPWATCH = """
+import os, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("", time.perf_counter() - began, usage.ru_maxrss, file=sys.stderr)
+sys.exit(status != 0)
+"""
 
 
 @dataclass(frozen=True)
@@ -35,22 +42,17 @@ class Timing:
 
 def timed(*command, cwd=None) -> Timing:
     """Wall time and peak memory of a command, which must succeed."""
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            [str(part) for part in command], stdout=out, stderr=err, cwd=cwd, env=os.environ | QUIET
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - began, status
-        out.seek(0)
-        err.seek(0)
-        if status:
-            sys.exit(f"{command} failed:\n{err.read()[-3000:]}")
-        return Timing(seconds, usage.ru_maxrss / 1024, out.read())
-
-
-def best_of(count, run) -> Timing:
-    return min((run() for _ in range(count)), key=lambda timing: timing.seconds)
+    result = subprocess.run(
+        [sys.executable, "-S", "-c", _STOPWATCH, *map(str, command)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=os.environ | QUIET,
+    )
+    if result.returncode:
+        sys.exit(f"{command} failed:\n{result.stderr[-3000:]}")
+    seconds, kilobytes = map(float, result.stderr.split()[-2:])
+    return Timing(seconds, kilobytes / 1024, result.stdout)
 
 
 def skyloop(project, *arguments) -> Timing:

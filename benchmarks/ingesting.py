@@ -1,12 +1,10 @@
 """Choosing frames, its speed, and finding copies."""
 
-import os
-
 import cv2
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.harness import DATA, WORK, best_of, fresh, joined_clips, new_project, skyloop, timed, versus
+from benchmarks.harness import DATA, WORK, fresh, joined_clips, new_project, skyloop, timed, versus
 from converters.formats.frame_csv import read_frame_csv
 from datatools.boxes import iou
 from datatools.video import VideoReader, VideoWriter
@@ -70,15 +68,13 @@ def dedup():
 
 def ingest():
     video = joined_clips("1080p.mp4", "1920:1080")
-    decoding = best_of(2, lambda: timed("ffmpeg", "-i", video, "-f", "null", "-"))
-    ours = best_of(2, lambda: skyloop(new_project("ingest"), "add", video, "--json"))
+    decoding = timed("ffmpeg", "-i", video, "-f", "null", "-")
+    ours = skyloop(new_project("ingest"), "add", video, "--json")
     print(
         f"1080p: kept {ours.json['added']} of {ours.json['seen']} in {ours}; decoding alone {decoding}; "
         f"{ours.seconds / decoding.seconds:.2f} of its time",
         flush=True,
     )
-    if os.environ.get("PEERS") == "0":
-        return
     fresh("frames").mkdir()
     to_jpeg = timed("ffmpeg", "-i", video, "-q:v", 2, WORK / "frames" / "%05d.jpg")
     script = (
@@ -92,7 +88,7 @@ def ingest():
         "ffmpeg to JPEG, then imagededup",
         type(ours)(to_jpeg.seconds + hashing.seconds, hashing.megabytes, ""),
     )
-    short = joined_clips("4k.mp4", "3840:2160", 2)
+    short = joined_clips("4k.mp4", "3840:2160", 1)
     timed("ffmpeg", "-y", "-stream_loop", 9, "-i", short, "-c", "copy", WORK / "4k-long.mp4")
     for path in (short, WORK / "4k-long.mp4"):
         report = skyloop(new_project("ingest"), "add", path, "--json")

@@ -81,7 +81,7 @@ def pull():
 
 
 def checks():
-    """Faults planted in the test clips, at every 30th frame, and in clips that the run was trained on, at every 10th."""
+    """Faults planted in the test clips, and in every fourth of the clips that the run was trained on."""
     for split in ("test", "train"):
         project, rng = Project(with_a_run("checks")), np.random.default_rng(0)
         run, samples = open_run(project), list(read_samples(project, split=split))

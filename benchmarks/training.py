@@ -62,18 +62,21 @@ def clips():
     project = clips_project()
     for seed in (0, 1, 2):
         _ours(project, f"seed{seed}", 5, "--seed", seed)
-    _yolo(project, 5, _sizes())
+
+
+def peer():
+    _yolo(clips_project(), 5, _sizes())
 
 
 def budgets():
     project = clips_project()
     _ours(project, "1-minute", 1)
-    _ours(project, "float32", 5, "--precision", "float32")
+    _ours(project, "float32", 1, "--precision", "float32")
     _ours(project, "20-minutes", 20)
 
 
 def others():
-    minutes = float(os.environ.get("MINUTES", 5))
+    minutes = float(os.environ.get("MINUTES", 1.5))
     stills = new_project("stills", "drone")
     skyloop(stills, "import", DATA / "stills")
     skyloop(stills, "split", "--repair")
@@ -141,10 +144,10 @@ def predict():
 
 
 def corners():
-    project, minutes = clips_project(), float(os.environ.get("MINUTES", 1))
+    project, minutes = clips_project(), float(os.environ.get("MINUTES", 0.25))
     shutil.rmtree(project / "runs", ignore_errors=True)
     skyloop(project, "export", "lmdb", fresh("close-ups"), "--fit", "crop", "--gray")
     print(skyloop(project, "corner-table", WORK / "close-ups", "--minutes", minutes).out, flush=True)
-    skyloop(project, "train", "--model", "corners", "--from", WORK / "close-ups", "--minutes", 2, "--name", "corners")
+    skyloop(project, "train", "--model", "corners", "--from", WORK / "close-ups", "--minutes", 1, "--name", "corners")
     print(skyloop(project, "corner-table", WORK / "close-ups", "--run", "corners").out, flush=True)
-    _ours(project, "anchors", 2, "--model", "anchors")
+    _ours(project, "anchors", 1.5, "--model", "anchors")

@@ -10,7 +10,7 @@ from ultralytics import YOLO
 
 def train(data, minutes, size, out):
     data, out, model = Path(data), Path(out), YOLO("yolo26n.yaml")
-    # Its clock starts after loading, and its closing validation is not counted, so it gets a little more time than we do.
+    # Its clock leaves out loading and the closing validation, so it gets a little more time than we do.
     model.train(
         data=data / "data.yaml",
         time=float(minutes) / 60,

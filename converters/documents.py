@@ -1,11 +1,13 @@
 """Loading JSON, XML and YAML within stated limits, and blaming a malformed file rather than the code."""
 
-import json
+import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
+
+import msgspec
 
 from datatools.errors import InputError
 
@@ -23,15 +25,18 @@ def _read(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
     return path.read_bytes()
 
 
-def load_json(path: Path) -> Any:
+def load_json(path: Path, shape: Any = Any) -> Any:
+    """With a `shape`, the content is checked against that type, and what it does not name is never built."""
     try:
-        return json.loads(_read(path))
+        return msgspec.json.decode(_read(path).removeprefix(codecs.BOM_UTF8), type=shape, strict=False)
     except RecursionError:
         raise InputError(
             path, "it is nested too deeply to be a label file", "Check that it is the right file."
         ) from None
-    except ValueError as error:
-        raise InputError(path, f"it is not valid JSON ({error})", "Correct it there, or export it again.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(
+            path, f"it cannot be read ({error})", "Correct it there, or export it again as UTF-8 JSON."
+        ) from None
 
 
 def load_xml(path: Path) -> Element:

@@ -65,7 +65,8 @@ def write_dataset(
         size = size_for_small_objects(first) if fits_objects else 640 if options.fit == "tile" else DEFAULT_SIZE
         options = replace(options, size=size)
     splits = [
-        plan_split(name, samples, options, shuffle=format_name in TRAINING_SETS) for name, samples in by_split.items()
+        plan_split(name, samples, options, training_set=format_name in TRAINING_SETS)
+        for name, samples in by_split.items()
     ]
     plan = Plan(dataset.classes, [split for split in splits if split.groups], options, left_out)
     if not plan.splits:

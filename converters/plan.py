@@ -1,10 +1,10 @@
 """Planning an export: which records each sample gives, in which order, and rendering their pixels."""
 
+import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import PurePosixPath
 from typing import TypeVar
 
 import cv2
@@ -149,8 +149,8 @@ def _views(
     return views
 
 
-def plan_split(name: str, samples: Sequence[Sample], options: ExportOptions, *, shuffle: bool) -> Split:
-    """Lay out one split. Only `train` is mirrored."""
+def plan_split(name: str, samples: Sequence[Sample], options: ExportOptions, *, training_set: bool) -> Split:
+    """Lay out one split. Only `train` is mirrored. A training set is shuffled, and each record gets its one box."""
     flips = [("", False, False)]
     if name == "train":
         flips += [("_mirror", True, False)] * (options.mirror in ("left-right", "both"))
@@ -159,26 +159,25 @@ def plan_split(name: str, samples: Sequence[Sample], options: ExportOptions, *, 
     taken: set[str] = set()
     groups, count = [], 0
     for sample in samples:
-        file = PurePosixPath(sample.name)
-        stem, group = safe_name(file.stem), []
+        stem, extension = posixpath.splitext(posixpath.basename(sample.name))
+        stem, suffix, group = safe_name(stem), _suffix(sample, extension), []
         for plain, ending, subject in _views(sample, options, rng):
             for flip_ending, flip_x, flip_y in flips:
                 view = plain.mirrored(x=flip_x, y=flip_y) if flip_ending else plain
                 unchanged = options.size is None and not flip_ending
                 boxes = sample.boxes if unchanged or not sample.boxes else view.visible(sample.boxes)
-                main = _main_box(boxes, view, options.box)
-                if subject and boxes:
+                main = _main_box(boxes, view, options.box) if training_set else None
+                if subject and boxes and training_set:
                     main = int(np.abs(boxes.xyxy - view.to_view(subject).xyxy).sum(axis=1).argmin())
                 # Label files are named after the stem alone, on file systems that may ignore case.
                 unique = stem + ending + flip_ending
                 while unique.casefold() in taken:
                     unique += f"_{count}"
                 taken.add(unique.casefold())
-                suffix = _suffix(sample, file.suffix)
                 group.append(Record(count, unique + suffix, sample, view, boxes, main))
                 count += 1
         groups.append(group)
-    if shuffle:
+    if training_set:
         order = rng.permutation(count).tolist()
         groups = [[replace(record, position=order[record.position]) for record in group] for group in groups]
     return Split(name, [group for group in groups if group])

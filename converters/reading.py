@@ -45,6 +45,7 @@ class Reading:
 
     def __post_init__(self) -> None:
         self.classes = ClassList(self.known_classes)
+        self._last_split: tuple[Path | None, str | None] = None, None
         self.root = self.path if self.path.is_dir() else self.path.parent
 
     @cached_property
@@ -178,5 +179,7 @@ class Reading:
         name = name.replace("\\", "/")
         if path is not None:
             name = path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else path.name
-        split = split or self.split_of(label_file) or (self.split_of(path) if path else None)
+        if self._last_split[0] is not label_file:
+            self._last_split = label_file, self.split_of(label_file)
+        split = split or self._last_split[1] or (self.split_of(path) if path else None)
         return [Sample(name, width, height, boxes, class_id, path, split)]

@@ -16,6 +16,7 @@ _COLUMNS = {
     "ignore": np.bool_,
     "area": np.float64,
 }
+_FIELDS = ("xyxy", *_COLUMNS)
 
 
 @dataclass(frozen=True, eq=False, slots=True, init=False)
@@ -57,14 +58,20 @@ class Boxes:
             object.__setattr__(self, name, column)
 
     def _columns(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("xyxy", *_COLUMNS)}
+        return {name: getattr(self, name) for name in _FIELDS}
 
     def __len__(self) -> int:
         return len(self.xyxy)
 
     def __getitem__(self, index: slice | Array | list[int]) -> "Boxes":
-        columns: list[Any] = [None if column is None else column[index] for column in self._columns().values()]
-        return Boxes(*columns)
+        # The columns are known to fit, so this skips the checks of the constructor, which cost more than the work.
+        part = object.__new__(Boxes)
+        for name in _FIELDS:
+            if (column := getattr(self, name)) is not None:
+                column = column[index]
+                column.setflags(write=False)
+            object.__setattr__(part, name, column)
+        return part
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Boxes) and all(
@@ -123,7 +130,7 @@ class Boxes:
             return Boxes()
         columns: dict[str, Any] = {
             name: np.concatenate([getattr(part, name) for part in parts])
-            for name in ("xyxy", *_COLUMNS)
+            for name in _FIELDS
             if all(getattr(part, name) is not None for part in parts)
         }
         if any(part.ignore is not None for part in parts):

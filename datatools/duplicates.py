@@ -21,6 +21,7 @@ from datatools.store.project import Project, id_list
 
 _NEIGHBOURS = 12
 _PIXEL_CHECKS_PER_IMAGE = 3
+_MOST_MISMATCH = 1.15
 _DIMENSIONS = 24
 _SEARCH_RADIUS = 60.0
 _CHUNK = 2048
@@ -60,8 +61,8 @@ def same_pixels(a: Array, b: Array) -> bool:
     difference = a - b
     difference -= cv2.blur(difference, (31, 31))
     window = np.ones((7, 7), np.uint8)
-    busy = np.minimum(*(cv2.morphologyEx(image, cv2.MORPH_GRADIENT, window) for image in (a, b)))
-    return bool((np.abs(difference) <= 4 + 0.22 * busy).all())
+    busy = np.maximum(*(cv2.morphologyEx(image, cv2.MORPH_GRADIENT, window) for image in (a, b)))
+    return bool((np.abs(difference) <= 4 + 0.24 * busy).all())
 
 
 def _kind_of_copy(pair: tuple[_Image, _Image, bool]) -> str | None:
@@ -110,7 +111,7 @@ def _candidates(project: Project, ids: Array, videos: Array, first_new: int) -> 
             rows, others = rows[wanted], others[wanted]
             mismatch = _mismatch(seen[rows], load_cells(project, ids[others]))
             checks = np.zeros(len(cells), int)
-            for index in np.argsort(mismatch)[: (mismatch <= 1).sum()]:
+            for index in np.argsort(mismatch)[: (mismatch <= _MOST_MISMATCH).sum()]:
                 checks[rows[index]] += 1
                 if checks[rows[index]] <= _PIXEL_CHECKS_PER_IMAGE:
                     a, b = sorted((int(ids[start + rows[index]]), int(ids[others[index]])))

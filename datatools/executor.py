@@ -32,7 +32,7 @@ def map_shards(function: Callable[[T], R], shards: Iterable[T], workers: int | N
     try:
         for shard in shards:
             pending.append(pool.submit(function, shard))
-            if len(pending) > 2 * workers:
+            if len(pending) > 3 * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -17,7 +17,8 @@ from datatools.errors import InputError
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
     """Yield a hidden path beside `path`, whose file takes that one's place once the block has finished."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{os.getpid()}-{threading.get_ident()}{path.suffix}")
     try:
         yield partial

@@ -4,20 +4,17 @@ import cv2
 import numpy as np
 
 from datatools.boxes import Array
-from datatools.geometry import resize
 
 CELLS = 16
-_SIDE = 128
 
 
-def fingerprint(grey: Array) -> bytes:
-    """Two 16x16 maps: each cell's mean brightness, and its strongest small-scale contrast."""
-    small = resize(grey, (2 * _SIDE, 2 * _SIDE)) if min(grey.shape) > 2 * _SIDE else grey
-    small = cv2.resize(small, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA).astype(np.float32)
-    contrast = np.abs(cv2.GaussianBlur(small, (5, 5), 1) - cv2.blur(small, (9, 9)))
-    cell = _SIDE // CELLS
+def fingerprint(preview: Array) -> bytes:
+    """From `images.preview`, two 16x16 maps: each cell's mean brightness, and its strongest small-scale contrast."""
+    small, side = preview.astype(np.float32), len(preview)
+    contrast = cv2.absdiff(cv2.GaussianBlur(small, (5, 5), 1), cv2.blur(small, (9, 9)))
+    cell = side // CELLS
     means = cv2.resize(small, (CELLS, CELLS), interpolation=cv2.INTER_AREA)
-    peaks = contrast.reshape(CELLS, cell, _SIDE).max(axis=1).reshape(CELLS, CELLS, cell).max(axis=2)
+    peaks = cv2.dilate(contrast, np.ones((cell, cell), np.uint8), anchor=(0, 0))[::cell, ::cell]
     return np.stack([means, np.minimum(peaks * 2, 255)]).round().astype(np.uint8).tobytes()
 
 

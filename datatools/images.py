@@ -15,9 +15,11 @@ IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 )
 JPEG_QUALITY = 95
+PREVIEW_SIDE = 128
 MAX_PIXELS = 80_000_000
 MAX_IMAGE_BYTES = 256 * 2**20
 
+_DRAFT_SIDE = 90
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _SHRINK_FLAGS = {
     1: (cv2.IMREAD_COLOR, cv2.IMREAD_GRAYSCALE),
@@ -103,13 +105,33 @@ def load_picture(source: Path | bytes, where: object = None) -> Picture:
             is_jpeg = image.format in ("JPEG", "MPO")
             plain_png = image.format == "PNG" and data[24] == 8 and not image.has_transparency_data
             if orientation == 1 and image.mode in ("RGB", "L") and (is_jpeg or plain_png):
-                image.draft("L", (min(width, 128), min(height, 128)))
-                return Picture(data, "jpg" if is_jpeg else "png", width, height, np.asarray(image.convert("L")))
+                # A JPEG decodes quickly at a fraction of its size. The box says which part of the last pixel is image.
+                _, box = image.draft("L", (min(width, _DRAFT_SIDE), min(height, _DRAFT_SIDE))) or (None, None)
+                image.decodermaxblock = len(data)
+                return Picture(
+                    data,
+                    "jpg" if is_jpeg else "png",
+                    width,
+                    height,
+                    _shrunk(image if image.mode == "L" else image.convert("L"), box),
+                )
             pixels = _to_8_bit(ImageOps.exif_transpose(image))
     except (OSError, ValueError, SyntaxError):
         raise BadImage(where, "truncated or damaged image") from None
     encoded = encode_image(pixels, lossless=not is_jpeg)
-    return Picture(encoded, "jpg" if is_jpeg else "png", pixels.shape[1], pixels.shape[0], to_grey(pixels), orientation)
+    return Picture(encoded, "jpg" if is_jpeg else "png", pixels.shape[1], pixels.shape[0], preview(pixels), orientation)
+
+
+def _shrunk(grey: Image.Image, box: tuple[float, float, float, float] | None = None) -> Array:
+    return np.asarray(grey.resize((PREVIEW_SIDE, PREVIEW_SIDE), Image.Resampling.BILINEAR, box, reducing_gap=1.5))
+
+
+def preview(pixels: Array) -> Array:
+    """The grey square from which an image's fingerprint is taken."""
+    grey = to_grey(pixels)
+    while min(grey.shape) >= 4 * PREVIEW_SIDE and not (grey.shape[0] % 2 or grey.shape[1] % 2):
+        grey = cv2.resize(grey, None, fx=0.5, fy=0.5)
+    return _shrunk(Image.fromarray(grey))
 
 
 def to_grey(pixels: Array) -> Array:

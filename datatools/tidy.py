@@ -45,4 +45,6 @@ def fit_to_image(sample: Sample, upright_wh: tuple[int, int], exif_orientation: 
             boxes = boxes.replace(xyxy=ordered_corners(upright_xyxy(boxes.xyxy, exif_orientation, upright_wh)))
     if boxes:
         boxes, _ = tidy_boxes(boxes, upright_wh, sample.name, skips)
+    if boxes is sample.boxes and upright_wh == sample.size_wh:
+        return sample
     return replace(sample, width=upright_wh[0], height=upright_wh[1], boxes=boxes)

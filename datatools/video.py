@@ -38,7 +38,7 @@ class Frame:
         return cv2.rotate(pixels, _TURNS[self._quarter_turns]) if self._quarter_turns else pixels
 
     def bgr(self) -> Array:
-        return self._upright(self._converter.reformat(self._decoded, format="bgr24").to_ndarray())
+        return self._upright(self._converter.reformat(self._decoded, format="bgr24", threads=1).to_ndarray())
 
     def luma(self) -> Array:
         """Brightness, without a copy where the codec stores it that way; so its range may be 16 to 235."""

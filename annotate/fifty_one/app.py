@@ -44,7 +44,8 @@ def run_app(
     plugins: Path | None = None,
 ) -> Iterator[App]:
     """The App and its database live as long as the block."""
-    server = Server("FiftyOne", project.private_folder("fiftyone"))
+    # A Label Studio that the plugin started must outlive the App.
+    server = Server("FiftyOne", project.private_folder("fiftyone"), spares_children=True)
     with ExitStack() as cleanup:
         try:
             cleanup.enter_context(FileLock(server.folder / "app.lock", timeout=0))

@@ -53,7 +53,7 @@ def read(reading: Reading, files: list[Path]) -> list[Sample]:
             for image in coco.images or []:
                 size = (float(image.get("width") or 0), float(image.get("height") or 0))
                 samples += reading.sample(
-                    str(image["file_name"]), path, size, boxes[rows.pop(image["id"], [])], split=split
+                    str(image["file_name"]), path, size, boxes[np.array(rows.pop(image["id"], ()), int)], split=split
                 )
         reading.skips += [
             Skip(f"{path.name}: image {key}", "box on an image that is not listed", count=len(left))

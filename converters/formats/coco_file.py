@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from converters.documents import expecting, load_json
@@ -27,43 +29,56 @@ class CocoFile:
     info: dict[str, Any]
 
 
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: int | str
+    category_id: int
+    bbox: tuple[float, float, float, float]
+    score: float | None = None
+    iscrowd: bool | None = None
+    area: float | None = None
+    track_id: int | None = None
+
+
+class _Document(msgspec.Struct):
+    images: list[dict[str, Any]]
+    annotations: list[_Annotation] | None = None
+    categories: list[dict[str, Any]] = []
+    info: Any = None
+
+
 def load_coco(path: Path) -> CocoFile:
-    document = load_json(path)
+    document = load_json(path, _Document | list[_Annotation])
+    rows = document if isinstance(document, list) else document.annotations or []
+
+    def column(name: str, default: Any) -> Array | None:
+        values = list(map(attrgetter(name), rows))
+        if values.count(None) == len(values):
+            return None
+        numbers = np.array(values, np.float64)
+        return np.where(np.isnan(numbers), default, numbers)
+
     with expecting(path, "COCO"):
-        is_list = isinstance(document, list)
-        rows = document if is_list else document.get("annotations") or []
-        xywh = np.fromiter(chain.from_iterable([row["bbox"] for row in rows]), np.float64)
-        if len(xywh) != 4 * len(rows) or not np.isfinite(xywh).all():
+        xywh = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), rows)), np.float64, 4 * len(rows)).reshape(-1, 4)
+        if not np.isfinite(xywh).all():
             raise ValueError("each bbox must be four finite numbers")
-        xywh = xywh.reshape(-1, 4)
-        score = ignore = area = track = None
-        if is_list or any("score" in row for row in rows):
-            score = np.array([row.get("score", 1) for row in rows], np.float64)
-            if not np.isfinite(score).all():
-                raise ValueError("each score must be a finite number")
-        if not is_list:
-            ignore = np.array([int(row.get("iscrowd") or 0) for row in rows], bool)
-            area = np.array([row.get("area") for row in rows], np.float64)
-            area = np.where(np.isnan(area), xywh[:, 2] * xywh[:, 3], area)
-            track = np.array([row.get("track_id", -1) for row in rows], np.int64)
-        boxes = Boxes(
-            xywh_to_xyxy(xywh),
-            [row["category_id"] for row in rows],
-            score,
-            track if track is not None and (track >= 0).any() else None,
-            ignore if ignore is not None and ignore.any() else None,
-            area,
-        )
-        image_id = [row["image_id"] for row in rows]
-        if is_list:
+        boxes = Boxes(xywh_to_xyxy(xywh), list(map(attrgetter("category_id"), rows)), column("score", 1))
+        image_id = list(map(attrgetter("image_id"), rows))
+        if isinstance(document, list):
             return CocoFile(None, {}, image_id, boxes, xywh, {})
-        categories = dict(
-            sorted((int(entry["id"]), str(entry.get("name", entry["id"]))) for entry in document.get("categories", []))
+        crowd = column("iscrowd", 0)
+        boxes = boxes.replace(
+            track_id=column("track_id", -1),
+            ignore=crowd if crowd is not None and crowd.any() else None,
+            area=column("area", xywh[:, 2] * xywh[:, 3]),
         )
-        if len({image["id"] for image in document["images"]}) < len(document["images"]):
+        categories = dict(
+            sorted((int(entry["id"]), str(entry.get("name", entry["id"]))) for entry in document.categories)
+        )
+        if len({image["id"] for image in document.images}) < len(document.images):
             raise ValueError("two images have the same id")
-        info = document.get("info")
-        return CocoFile(document["images"], categories, image_id, boxes, xywh, info if isinstance(info, dict) else {})
+        return CocoFile(
+            document.images, categories, image_id, boxes, xywh, document.info if isinstance(document.info, dict) else {}
+        )
 
 
 def coco_document(

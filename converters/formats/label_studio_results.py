@@ -14,7 +14,10 @@ _COLOURS = ("#ff3c28", "#ffc800", "#dc50e6", "#00dcff", "#ff8200", "#3c82ff", "#
 
 
 def label_config(classes: Sequence[str]) -> str:
-    """The labelling interface: keys 1 to 9 choose a class, and 0 a region to ignore."""
+    """The labelling interface: keys 1 to 9 choose a class, and 0 a region to ignore.
+
+    The image leaves room for the toolbar. Otherwise Label Studio starts zoomed in, and hides the edges.
+    """
     labels = "".join(
         f'    <Label value={quoteattr(name)} background="{_COLOURS[index % len(_COLOURS)]}"'
         + (f' hotkey="{index + 1}"' if index < 9 else "")
@@ -25,7 +28,8 @@ def label_config(classes: Sequence[str]) -> str:
         '<View>\n  <RectangleLabels name="label" toName="image" strokeWidth="1" opacity="0.1" canRotate="false">\n'
         f'{labels}    <Label value="{IGNORE_LABEL}" background="#909090" hotkey="0"/>\n  </RectangleLabels>\n'
         '  <Image name="image" value="$image" zoom="true" zoomControl="true" crosshair="true" '
-        'maxWidth="100%"/>\n</View>\n'
+        'maxWidth="calc(100% - 50px)" '
+        "/>\n</View>\n"
     )
 
 

@@ -115,5 +115,6 @@ def write(plan: Plan, folder: Path) -> None:
         sets.mkdir(parents=True)
         stems = [record.name.rpartition(".")[0] for record in split.records]
         for stem, record in zip(stems, split.records, strict=True):
-            (annotations / f"{stem}.xml").write_bytes(_document(record, names, 1 if plan.options.gray else 3).encode())
+            with open(f"{annotations}/{stem}.xml", "wb", buffering=0) as file:  # noqa: PTH123  (a Path each is a fifth of the time)
+                file.write(_document(record, names, 1 if plan.options.gray else 3).encode())
         (sets / f"{split.name}.txt").write_bytes("".join(f"{stem}\n" for stem in stems).encode())

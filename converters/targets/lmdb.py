@@ -15,7 +15,7 @@ from converters.targets.shards import hdf5_layer, write_shards
 from datatools.boxes import Array, Boxes
 
 _FIRST_MAP_BYTES = 2**26
-_BYTES_PER_COMMIT = 2**25
+_BYTES_PER_COMMIT = 2**21
 
 
 def record_key(position: int, name: str) -> bytes:

@@ -22,6 +22,7 @@ _LEAST_GAP_S = 0.095
 _FAINTEST = 5
 _NOISE_FACTOR = 7.5
 _SETTLED_S = 0.1
+_CALM = 1.5
 _FRAMES_PER_CHECK = 16
 
 
@@ -47,11 +48,11 @@ class _Chooser:
         self.objects = self.news = NO_OBJECTS
         self.candidate: _Seen | None = None
         self.object_seen_s: float | None = None
-        self.level, self.moved_s, self.news_index = 0.0, -np.inf, 0
+        self.level, self.moved_s, self.looks, self.news_look, self.calm = 0.0, -np.inf, 0, 0, False
 
     def _look(self, frame: Frame, glance: Glance) -> _Seen:
         scene = self.scene
-        if not self.level or frame.index % _FRAMES_PER_CHECK == 0:
+        if not self.level or self.looks % _FRAMES_PER_CHECK == 0:
             self.level = max(_FAINTEST / self.sensitivity**0.5, _NOISE_FACTOR * glance.noise())
         # Following the camera is the dearest step, so a fixed camera is only checked before something counts as news.
         moving = frame.time_s - self.moved_s < _SETTLED_S
@@ -61,10 +62,15 @@ class _Chooser:
         stirred = len(objects) > len(self.objects) or (
             self.candidate is None and not resemble(objects, self.known, self.sensitivity).all()
         )
-        if not moving and (stirred or frame.index % _FRAMES_PER_CHECK == 0) and scene.follow_camera(glance):
+        if not moving and (stirred or self.looks % _FRAMES_PER_CHECK == 0) and scene.follow_camera(glance):
             self.moved_s = frame.time_s
             objects = find_objects(glance, scene.departure(glance), self.level, self.objects)
-        self.objects = objects
+        self.calm = (
+            glance.shrink > 2
+            and len(objects) == len(self.objects)
+            and bool(resemble(objects, self.objects, _CALM * self.sensitivity).all())
+        )
+        self.objects, self.looks = objects, self.looks + 1
         return _Seen(frame, glance, self.objects, scene.motion)
 
     def _keep(self, seen: _Seen) -> Frame:
@@ -86,7 +92,7 @@ class _Chooser:
 
     def step(self, frame: Frame, glance: Glance, forced: bool) -> Iterator[Frame]:
         seen = self._look(frame, glance)
-        if not len(seen.objects) and frame.index == self.news_index + 1:
+        if not len(seen.objects) and self.looks == self.news_look + 1:
             # What shows for a single frame is noise.
             self.candidate = self.object_seen_s = None
         if (waiting := self.candidate) is not None:
@@ -103,7 +109,7 @@ class _Chooser:
         if forced or gone or self._view_changed(seen):
             yield self._keep(seen)
         elif len(self.news):
-            self.candidate, self.news_index = seen, frame.index
+            self.candidate, self.news_look = seen, self.looks
 
 
 def choose_frames(
@@ -113,8 +119,11 @@ def choose_frames(
     keyframes: Collection[int] = (),
 ) -> Iterator[Frame]:
     """The frames that show something new, and the `keyframes`, in order. At most two frames are held."""
-    chooser = None
+    chooser: _Chooser | None = None
     for frame in frames:
+        # Large frames are dear to shrink, so while little moves, only every second one is looked at.
+        if chooser and chooser.calm and frame.index % 2 and frame.index not in keyframes:
+            continue
         glance = Glance(frame.luma(), masks_xywh)
         # Some cameras change their resolution in mid-stream.
         if chooser is not None and glance.grey.shape == chooser.scene.shape:

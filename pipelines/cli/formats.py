@@ -131,7 +131,7 @@ def export(
     anchor_sizes: Annotated[str, option("Code sizes as log (of the ratio to the anchor) or cell.")] = "log",
     fill: Annotated[str, option("With --fit crop: the share of the width that the object fills.")] = "0.25-0.7",
     overlap: Annotated[float, option("With --fit tile: the share that neighbours have in common.")] = 0.2,
-    resample: Annotated[str, option("smooth, or caffe for the very bytes of convert_imageset.")] = "smooth",
+    resample: Annotated[str, option("smooth, or caffe to resize exactly as convert_imageset does.")] = "smooth",
     snapshot: Annotated[str | None, option("Export an earlier snapshot.")] = None,
     seed: Seed = 0,
     preview: Preview = False,

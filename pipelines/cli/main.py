@@ -78,6 +78,9 @@ def main() -> None:
     # A termination request cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    # Our own workers fill the cores, and these libraries' idle threads would spin beside them.
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Large label files make millions of objects and no cycles; the default collector would rescan them often.
     gc.set_threshold(200_000, 50, 100)
     if sys.stdout and hasattr(sys.stdout, "reconfigure"):

@@ -10,8 +10,7 @@ import numpy as np
 
 from datatools.boxes import Array
 from datatools.choosing.chooser import choose_frames
-from datatools.geometry import resize
-from datatools.images import Picture, encode_image, to_grey
+from datatools.images import PREVIEW_SIDE, Picture, encode_image, preview
 from datatools.store.images import StoredImage, store_picture
 from datatools.video import Frame, VideoReader
 from pipelines.ingest.options import AddOptions
@@ -54,9 +53,9 @@ class VideoResult:
 
 def frame_picture(pixels: Array, lossless: bool = False) -> Picture:
     height, width = pixels.shape[:2]
-    halvings = max(int(math.log2(min(width, height) / 256)), 0)
-    preview = to_grey(resize(pixels, (width >> halvings, height >> halvings)))
-    return Picture(encode_image(pixels, lossless=lossless), "png" if lossless else "jpg", width, height, preview)
+    return Picture(
+        encode_image(pixels, lossless=lossless), "png" if lossless else "jpg", width, height, preview(pixels)
+    )
 
 
 def _within_budget(
@@ -71,27 +70,15 @@ def _within_budget(
                 yield index, time_s, picture
                 continue
             waiting.append(
-                (
-                    index,
-                    time_s,
-                    spool.tell(),
-                    len(picture.data),
-                    picture.preview_grey.shape,
-                    picture.width,
-                    picture.height,
-                    picture.extension,
-                )
+                (index, time_s, spool.tell(), len(picture.data), (picture.extension, picture.width, picture.height))
             )
             spool.write(picture.data + picture.preview_grey.tobytes())
         room = min(max(job.options.budget - len(job.keyframes), 0), len(waiting))
         for position in np.linspace(0, len(waiting) - 1, room).round().astype(int):
-            index, time_s, offset, length, shape, width, height, extension = waiting[position]
+            index, time_s, offset, length, kind = waiting[position]
             spool.seek(offset)
-            data, preview = (
-                spool.read(length),
-                np.frombuffer(spool.read(math.prod(shape)), np.uint8).reshape(shape),
-            )
-            yield index, time_s, Picture(data, extension, width, height, preview)
+            data, small = spool.read(length), np.frombuffer(spool.read(PREVIEW_SIDE**2), np.uint8)
+            yield index, time_s, Picture(data, *kind, small.reshape(PREVIEW_SIDE, -1))
 
 
 def read_video(job: VideoJob, advance: Callable[[float], None] = lambda share: None) -> VideoResult:

@@ -324,8 +324,8 @@ def test_csv_as_people_save_it(tmp_path, text):
     [
         ("a.csv", "filename,class,xmin,ymin,xmax,ymax\na.jpg,drone,1,5,2,3,4\n", "line 2: it has 7 values"),
         ("a.csv", "filename,class,xmin,ymin,xmax,ymax\na.jpg,drone,nan,2,3,4\n", "xmin is 'nan'"),
-        ("a.json", '{"images": [{"id": 1}], "annotations": [{"image_id": 1}]}', "'bbox' is missing"),
-        ("a.json", '{"images": ' + "[" * 100_000, "nested too deeply"),
+        ("a.json", '{"images": [{"id": 1}], "annotations": [{"image_id": 1}]}', "missing required field `category_id`"),
+        ("a.json", '{"images": [], "info": ' + "[" * 100_000, "nested too deeply"),
         ("a.xml", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>', "entities"),
         ("a.xml", "<annotation><size>", "not valid XML"),
         ("a.doc", "hello", "no known label file"),

@@ -62,8 +62,11 @@ def test_caffe_trains_from_our_files(tmp_path, name, gray, encoding):
     )
 
 
-@pytest.mark.parametrize("gray", [False, True])
-@pytest.mark.parametrize(("resample", "tolerance"), [("caffe", 0.01), ("smooth", 1.5)])
+# Its JPEG library fills in colour between pixels a little differently; grey is the same to the byte.
+@pytest.mark.parametrize(
+    ("gray", "resample", "tolerance"),
+    [(True, "caffe", 0), (False, "caffe", 0.3), (True, "smooth", 1), (False, "smooth", 1.5)],
+)
 def test_our_records_match_convert_imageset(tmp_path, gray, resample, tolerance):
     samples = [
         Sample(f"{i}.jpg", 640, 512, None, i % 2, save(tmp_path / f"{i}.jpg", photo(i, (640, 512))), "val")
@@ -105,7 +108,8 @@ from ultralytics.data.utils import check_det_dataset
 from ultralytics.utils.ops import xywhn2xyxy
 data = check_det_dataset(sys.argv[1], autodownload=False)
 labels = YOLODataset(data["val"], data=data, augment=False).labels
-print("\\n" + json.dumps([[data["names"][int(l["cls"][0, 0])], *xywhn2xyxy(l["bboxes"], 200, 120)[0].round().tolist()] for l in labels]))
+rows = [(int(l["cls"][0, 0]), xywhn2xyxy(l["bboxes"], 200, 120)[0].round().tolist()) for l in labels]
+print("\\n" + json.dumps([[data["names"][class_id], *xyxy] for class_id, xyxy in rows]))
 """
     result = subprocess.run(
         [peers.python("vision"), "-c", script, tmp_path / "out" / "data.yaml"],
@@ -125,11 +129,13 @@ def test_fiftyone_loads_our_coco_yolo_and_voc(project, tmp_path):
 import json
 import fiftyone as fo
 for kind, options in (
-    (fo.types.COCODetectionDataset, dict(data_path="coco/val/images", labels_path="coco/val/annotations.json", label_types="detections")),
+    (fo.types.COCODetectionDataset, dict(data_path="coco/val/images", labels_path="coco/val/annotations.json")),
     (fo.types.YOLOv5Dataset, dict(yaml_path="yolo/data.yaml", split="val")),
     (fo.types.VOCDetectionDataset, dict(data_path="voc/val/JPEGImages", labels_path="voc/val/Annotations")),
 ):
-    found = fo.Dataset.from_dir(dataset_type=kind, label_field="truth", progress=False, **options).values("truth.detections", unwind=True)
+    dataset = fo.Dataset.from_dir(dataset_type=kind, label_field="truth", progress=False, **options)
+    field = next(name for name in dataset.get_field_schema() if name in ("truth", "truth_detections"))
+    found = dataset.values(field + ".detections", unwind=True)
     print(json.dumps([[d.label, *d.bounding_box] for d in found]))
 """
     with browse(project) as app:

@@ -43,6 +43,10 @@ def select_first_frame(page):
     expect(page.locator("[data-cy=action-manage-selected]")).to_be_visible()
 
 
+def press(page, icon):
+    page.locator("[data-cy=fo-grid-actions]").get_by_text(icon, exact=True).click()
+
+
 def stored(app):
     database = pymongo.MongoClient(app.database_uri).fiftyone
     dataset = database.datasets.find_one({"name": app.dataset})
@@ -53,9 +57,10 @@ def draw_box(page, hotkey, xyxy, size_wh):
     """Drag the mouse over these pixels of the image."""
     canvas = page.locator(".konvajs-content canvas").first
     expect(canvas).to_be_visible()
-    page.wait_for_function("document.querySelector('img[alt=image], img[alt=LS]')?.naturalWidth > 0")
+    page.wait_for_function("document.querySelector('img[alt=image]')?.naturalWidth > 0")
     page.wait_for_timeout(1000)
-    area = canvas.bounding_box()
+    area = page.locator("img[alt=image]").bounding_box()
+    assert area == pytest.approx(canvas.bounding_box(), abs=1.5), "part of the image is hidden"
     x0, y0, x1, y1 = np.array(xyxy) * area["width"] / size_wh[0] + (area["x"], area["y"]) * 2
     page.keyboard.press(hotkey)
     page.mouse.move(x0, y0)
@@ -73,8 +78,8 @@ def test_from_a_failure_in_fiftyone_to_a_drawn_box_to_a_new_run(project, page, s
     with browse(project, "first") as app:
         open_grid(page, app.url)
         select_first_frame(page)
-        page.get_by_title("Send to Label Studio").click()
-        link = page.get_by_role("link", name="Open Label Studio").get_attribute("href", timeout=240_000)
+        press(page, "edit")
+        link = page.get_by_role("link", name="Open Label Studio").get_attribute("href", timeout=45_000)
     assert project.column("SELECT sample_id FROM tasks") == [worst.id]
 
     page.goto(link)
@@ -131,14 +136,14 @@ def test_the_plugin_acts_and_users_work_survives_a_refresh(project, page):
 
         open_grid(page, app.url)
         select_first_frame(page)
-        page.get_by_title("Take more frames").click()
-        expect(page.get_by_text("Added 7 frames.")).to_be_visible()
+        press(page, "burst_mode")
+        expect(page.get_by_text("Added 9 frames.")).to_be_visible()
         open_grid(page, app.url)
         select_first_frame(page)
-        page.get_by_title("Exclude from the project").click()
+        press(page, "block")
         expect(page.get_by_text("Excluded 1 frames.")).to_be_visible()
     assert not any(process.is_running() and process.status() != "zombie" for process in ours)
-    assert len(list(read_samples(project))) == before + 6
+    assert len(list(read_samples(project))) == before + 8
 
     with browse(project, "first") as app:
         assert app.written == 0
@@ -148,4 +153,4 @@ def test_the_plugin_acts_and_users_work_survives_a_refresh(project, page):
         assert {"Error: duplicate", "Duplicates"} <= set(database.views.distinct("name"))
         assert "Worst first" not in database.views.distinct("name")
         open_grid(page, app.url)
-        expect(page.locator("[data-cy=entry-counts]")).to_contain_text(f"{before + 6} samples")
+        expect(page.locator("[data-cy=entry-counts]")).to_contain_text(f"{before + 8} samples")

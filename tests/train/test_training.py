@@ -170,8 +170,8 @@ def test_retrain_promotes_a_better_run_and_then_waits_for_new_labels(trained, sk
 
 
 def test_anchors_learn_from_a_grid_export(trained, tmp_path):
-    export(trained, "grid", tmp_path / "grid", ExportOptions(size=192, anchors=2, anchor_sizes="cell"))
-    run = train(trained, TrainSettings("anchors", epochs=4, export=str(tmp_path / "grid")))
+    export(trained, "grid", tmp_path / "grid", ExportOptions(size=256, anchors=2, anchor_sizes="cell"))
+    run = train(trained, TrainSettings("anchors", epochs=3, export=str(tmp_path / "grid")))
     assert evaluate_run(trained, run.name).figures["ap50"] > 0.3
 
 

@@ -82,11 +82,11 @@ def _overlapping(pairing: Pairing, order: Array) -> tuple[Array, Array, Array]:
 
 def greedy(first: Array, second: Array) -> Array:
     """Go through the pairs in order, and return the positions of those whose two members were both still free."""
-    taken_first, taken_second, chosen = set(), set(), []
+    taken_first, taken_second = bytearray(first.max(initial=0) + 1), bytearray(second.max(initial=0) + 1)
+    chosen = []
     for position, (a, b) in enumerate(zip(first.tolist(), second.tolist(), strict=True)):
-        if a not in taken_first and b not in taken_second:
-            taken_first.add(a)
-            taken_second.add(b)
+        if not (taken_second[b] or taken_first[a]):
+            taken_first[a] = taken_second[b] = 1
             chosen.append(position)
     return np.array(chosen, int)
 

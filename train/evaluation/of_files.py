@@ -16,16 +16,16 @@ def _with_images(pairing: Pairing, truth: Path, folder: Path | None) -> tuple[Pa
     from converters.reading import Reading
     from datatools.executor import map_items
     from datatools.fingerprints import fingerprint, unpack
-    from datatools.images import read_image
+    from datatools.images import preview, read_image
 
     reading = Reading(truth.resolve(), Path(), images_folder=folder and require_path(folder).resolve())
     images = [replace(image, path=reading.find_image(image.name, truth.resolve())) for image in pairing.images]
     paths = [image.path for image in images if image.path and min(image.size_wh) > 0]
     contrast = None
     if len(paths) == len(images):
-        contrast = unpack(list(map_items(lambda path: fingerprint(read_image(path, grey=True, shrink=2)), paths)))[
-            :, 1
-        ].astype(np.uint8)
+        contrast = unpack(
+            list(map_items(lambda path: fingerprint(preview(read_image(path, grey=True, shrink=2))), paths))
+        )[:, 1].astype(np.uint8)
     return replace(pairing, images=images), contrast
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -159,7 +160,7 @@ def pair_files(
             }
 
     def columns(file: CocoFile, image_of: dict, class_of: dict[int, int], what: str) -> Columns:
-        image = np.array([image_of.get(key, -1) for key in file.image_id], int)
+        image = np.fromiter(map(image_of.get, file.image_id, repeat(-1)), int, len(file.image_id))
         class_id = _lookup(file.boxes.class_id, class_of)
         left_out[f"{what} on an image that the truth does not list"] = int((image < 0).sum())
         left_out[f"{what} of a class that the truth does not list"] = int(((class_id < 0) & (image >= 0)).sum())

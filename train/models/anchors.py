@@ -21,7 +21,7 @@ _BATCH = 4
 
 
 class AnchorNet(Model):
-    defaults: ClassVar[dict[str, Any]] = {"backbone": DEFAULT_BACKBONE, "learning_rate": 2e-3}
+    defaults: ClassVar[dict[str, Any]] = {"backbone": DEFAULT_BACKBONE, "learning_rate": 3e-3}
     class_layer = "classify"
     export_format = "grid"
     frames_per_step = _BATCH
