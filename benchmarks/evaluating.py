@@ -100,13 +100,15 @@ def browse():
 
     root = with_a_run("browse")
     pairing = evaluate_run(Project(root), "run", "all", allow_seen=True).pairing
+    # FiftyOne gets only the predictions that we show. With the low scores too, it takes many minutes.
+    shown = pairing.found[pairing.found.boxes.scores >= pairing.threshold]
     arguments = ["run", "--split", "all", "--allow-seen"]
     ours, again = _until_it_serves(root, *arguments), _until_it_serves(root, *arguments)
     images = [
         {"path": str(image.path), "width": image.width, "height": image.height, "truth": [], "found": []}
         for image in pairing.images
     ]
-    for key, columns in (("truth", pairing.truth), ("found", pairing.found)):
+    for key, columns in (("truth", pairing.truth), ("found", shown)):
         for image, *row in zip(
             columns.image,
             columns.boxes.class_id.tolist(),
@@ -120,7 +122,7 @@ def browse():
         os.environ.update(FIFTYONE_DATABASE_URI=app.database_uri, FIFTYONE_DO_NOT_TRACK="true")
         peer = timed(sys.executable, "-c", _FIFTYONE, WORK / "browse.json")
         del os.environ["FIFTYONE_DATABASE_URI"]
-    title = f"{len(images)} samples, {len(pairing.found.boxes)} predictions"
+    title = f"{len(images)} samples, {len(pairing.found.boxes)} predictions of which {len(shown.boxes)} are shown"
     print(
         f"{title}: Skyloop {ours.seconds:.1f} s, "
         f"reopening {again.seconds:.1f} s; FiftyOne {peer.seconds:.1f} s; {peer.seconds / ours.seconds:.1f}x"

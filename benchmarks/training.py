@@ -94,7 +94,7 @@ def trained_run():
     return WORK / "runs" / "seed0"
 
 
-def _milliseconds(call, count=150):
+def _milliseconds(call, count=50):
     seconds = []
     for _ in range(count):
         began = time.perf_counter()
@@ -112,12 +112,14 @@ def predict():
         read_image(next(read_samples(Project(clips_project()), split="test")).path),
         Predictor(model, threads=2),
     )
-    tensor, times = predictor.input.prepare(frame)[0], []
-    for path in (model, WORK / "yolo26n.onnx"):
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 2
+    tensor, options = predictor.input.prepare(frame)[0], onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 2
+
+    def speed(path):
         session = onnxruntime.InferenceSession(path, options)
-        times.append(_milliseconds(lambda session=session: session.run(None, {session.get_inputs()[0].name: tensor})))
+        return _milliseconds(lambda: session.run(None, {session.get_inputs()[0].name: tensor}), 30)
+
+    times = np.median([[speed(model), speed(WORK / "yolo26n.onnx")] for _ in range(3)], axis=0)
     print(f"640x512 in ONNX Runtime: Skyloop {times[0]:.1f} ms; YOLO26n {times[1]:.1f} ms; {times[1] / times[0]:.1f}x")
     print(
         f"From a BGR array to boxes: {_milliseconds(lambda: predictor(frame)):.1f} ms; on 4K "

@@ -45,7 +45,7 @@ def export(out):
 
     model = YOLO("yolo26n.yaml")
     model.model = DetectionModel("yolo26n.yaml", nc=4, verbose=False)
-    model.model.args, model.model.task = {**model.overrides, "imgsz": 640}, "detect"
+    model.model.args, model.model.task = {**model.overrides, "imgsz": 640, "data": ""}, "detect"
     shutil.move(model.export(format="onnx", imgsz=(512, 640), simplify=False), out)
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from converters.manifest import UNSPLIT, is_export, write_manifest
+from converters.manifest import FOLDERS, LEAKED, UNSPLIT, is_export, write_manifest
 from converters.plan import ExportOptions, Plan, plan_split
 from converters.registry import FORMATS, TRAINING_SETS, WRITABLE, Format
 from converters.targets.fitness import DEFAULT_SIZE, size_for_small_objects
 from datatools.errors import InputError, require_choice
 from datatools.files import whole_folder
-from datatools.samples import SPLITS, Dataset, Sample, Skip, count_by_reason
+from datatools.samples import SPLITS, Dataset, Sample, count_by_reason
 from datatools.store.project import Project
 
 
@@ -31,7 +31,7 @@ def _require_free(out: Path) -> None:
         return
     if not out.is_dir() or (any(out.iterdir()) and not is_export(out)):
         raise InputError(out, "something other than an earlier export is there", "Choose a new or empty folder.")
-    ours = {*SPLITS, UNSPLIT, "manifest.json", "data.yaml", "labelmap.txt", "label_config.xml", "preview.jpg"}
+    ours = {*FOLDERS, "manifest.json", "data.yaml", "label_config.xml", "preview.jpg"}
     if foreign := sorted(path.name for path in out.iterdir() if path.name not in ours and path.name[0] != "."):
         raise InputError(
             out, f"replacing this export would delete {foreign[0]}", "Move that away, or choose a new folder."
@@ -51,7 +51,7 @@ def write_dataset(
     out, options = Path(out), options or ExportOptions()
     _require_free(out)
     left_out = Counter(count_by_reason(dataset.skips))
-    by_split: dict[str, list[Sample]] = {name: [] for name in (*SPLITS, UNSPLIT)}
+    by_split: dict[str, list[Sample]] = {name: [] for name in FOLDERS}
     for sample in dataset.samples:
         if reason := _reason_to_omit(sample, format_name, options):
             left_out[reason] += 1
@@ -104,7 +104,10 @@ def export(
     require_choice("format", format_name, WRITABLE)
     require_choice("--split", split, (*SPLITS, "all"))
     frozen = open_snapshot(project, snapshot) if snapshot else take_snapshot(project)
-    wanted = SPLITS if split == "all" else (split,)
-    skips = [Skip(name, "leaks across splits; see `skyloop check`", count=frozen.leaked(name)) for name in wanted]
-    dataset = Dataset(frozen.classes, [sample for name in wanted for sample in frozen.samples(name)], skips)
-    return write_dataset(dataset, format_name, out, options, snapshot=frozen.name)
+    wanted = None if split == "all" else split
+    # Frames that leak are kept out of val and test, where another trainer would score on them, but are not lost.
+    samples = [
+        *frozen.samples(wanted),
+        *(replace(sample, split=LEAKED) for sample in frozen.samples(wanted, leaked=True)),
+    ]
+    return write_dataset(Dataset(frozen.classes, samples), format_name, out, options, snapshot=frozen.name)

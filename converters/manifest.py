@@ -18,6 +18,8 @@ MANIFEST_FILE = "manifest.json"
 RECORDS_FILE = "records.csv"
 EXPORT_VERSION = 1
 UNSPLIT = "all"
+LEAKED = "leaked"
+FOLDERS = (*SPLITS, UNSPLIT, LEAKED)
 
 _COLUMNS = (
     "record",
@@ -108,7 +110,7 @@ def load_manifest(folder: Path) -> dict[str, Any]:
     with expecting(folder / MANIFEST_FILE, "as a manifest"):
         if manifest["skyloop_export"] > EXPORT_VERSION:
             raise InputError(folder, "a newer Skyloop wrote this export", "Upgrade Skyloop.")
-        if unknown := set(manifest["splits"]) - {*SPLITS, UNSPLIT}:
+        if unknown := set(manifest["splits"]) - set(FOLDERS):
             raise ValueError(f"{min(unknown)!r} is not a split")
     return manifest
 

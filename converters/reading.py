@@ -50,7 +50,9 @@ class Reading:
 
     @cached_property
     def all_files(self) -> list[Path]:
-        return [path for path in walk_files(self.root) if path.name[0] != "."]
+        # A single label file may lie in a home folder, which is not all dataset.
+        files = walk_files(self.root) if self.path.is_dir() else walk_files(self.root, depth=2)
+        return [path for path in files if path.name[0] != "."]
 
     def files(self, *suffixes: str) -> list[Path]:
         """The candidates for label files."""

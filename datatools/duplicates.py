@@ -19,6 +19,7 @@ from datatools.progress import track
 from datatools.store.images import image_path
 from datatools.store.project import Project, id_list
 
+COMPARED_UP_TO = "compared_up_to_image"
 _NEIGHBOURS = 12
 _PIXEL_CHECKS_PER_IMAGE = 3
 _MOST_MISMATCH = 1.15
@@ -124,7 +125,7 @@ def find_copies(project: Project, *, min_growth: float = 0) -> None:
 
     The search tree covers the whole project, so `min_growth` lets a small addition put the work off.
     """
-    compared = project.recall("compared_up_to_image", 0)
+    compared = project.recall(COMPARED_UP_TO, 0)
     if (project.value("SELECT max(id) FROM images") or 0) <= compared * (1 + min_growth):
         return
     # Frames of one video are never copies of each other; a photo stands alone, under its own number.
@@ -148,4 +149,4 @@ def find_copies(project: Project, *, min_growth: float = 0) -> None:
     ]
     with project.transaction():
         project.db.executemany("INSERT OR IGNORE INTO copies VALUES (?, ?, ?)", found)
-        project.remember("compared_up_to_image", int(ids[-1]))
+        project.remember(COMPARED_UP_TO, int(ids[-1]))

@@ -1,6 +1,7 @@
 """Writing files and folders so that they appear whole or not at all, and finding input files."""
 
 import hashlib
+import math
 import os
 import re
 import shutil
@@ -78,7 +79,7 @@ def require_path(path: Path) -> Path:
     return path
 
 
-def walk_files(folder: Path) -> Iterator[Path]:
+def walk_files(folder: Path, depth: float = math.inf) -> Iterator[Path]:
     """Every file below `folder` in natural order, outside hidden folders and Skyloop projects."""
     for parent, folders, names in os.walk(folder):
         base = Path(parent)
@@ -86,6 +87,8 @@ def walk_files(folder: Path) -> Iterator[Path]:
             (name for name in folders if name[0] != "." and not (base / name / "skyloop.toml").exists()),
             key=natural_key,
         )
+        if len(base.parts) - len(folder.parts) >= depth:
+            folders.clear()
         yield from (base / name for name in sorted(names, key=natural_key))
 
 

@@ -75,7 +75,8 @@ class VideoReader:
             self._container.close()
             raise InputError(path, "it holds no video stream that can be decoded", "Leave the file out.")
         self._stream = max(streams, key=lambda stream: stream.width * stream.height)
-        if self._stream.width * self._stream.height > MAX_PIXELS:
+        self.pixels = self._stream.width * self._stream.height
+        if self.pixels > MAX_PIXELS:
             self._container.close()
             raise InputError(path, "its frames have too many pixels", f"Scale it to under {MAX_PIXELS:,} pixels.")
         self._stream.thread_type = "AUTO"

@@ -13,7 +13,7 @@ from datatools.errors import InputError
 from datatools.images import to_grey
 
 METADATA_KEY = "skyloop"
-MIN_SCORE = 0.005
+MIN_SCORE = 0.01
 MAX_OBJECTS = 100
 _MAX_OVERLAP = 0.4
 _NESTED = 0.7

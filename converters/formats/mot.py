@@ -19,16 +19,9 @@ _SEQUENCE_FILES = 200
 
 def _is_mot(path: Path) -> bool:
     row = _ROW.search(opening(path))
-    # A YOLO row has the same shape, but none of its coordinates is above 1.
-    return (
-        row is not None
-        and any(
-            float(value) > 2
-            for value in re.findall(rb"\d+\.?\d*", row[0])[1:]
-            if b"." not in value or value[:1] != b"0"
-        )
-        and not re.search(rb"^\W*\d+\W+0[.,]\d+ ", row[0])
-    )
+    cells = split_numbers(row[0].decode("utf-8-sig", "replace")) if row else []
+    # A YOLO polygon has the same shape, but all its coordinates are fractions.
+    return len(cells) >= 6 and any(not re.match(r"-?[01]?([.,]|$)", cell) for cell in cells[4:6])
 
 
 def claims(reading: Reading) -> list[Path]:

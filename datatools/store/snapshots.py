@@ -34,23 +34,18 @@ class Snapshot:
     def classes(self) -> tuple[str, ...]:
         return resolve_rows(self.class_rows)[0]
 
-    def samples(self, split: str | None = None, *, with_leaked: bool = False) -> Iterator[Sample]:
-        """The labelled samples of one split or of all. Leaked ones are left out unless asked for."""
+    def samples(self, split: str | None = None, *, leaked: bool = False) -> Iterator[Sample]:
+        """The labelled samples of one split or of all. Those that leak come only with `leaked`, and alone."""
         rows = select_samples(
             self.project,
-            "f.snapshot_id = ? AND f.split = coalesce(?, f.split) AND f.leaked <= ?",
-            (self.id, split, with_leaked),
+            "f.snapshot_id = ? AND f.split = coalesce(?, f.split) AND f.leaked = ?",
+            (self.id, split, leaked),
             revision="f.revision_id",
             split="f.split",
             join="JOIN snapshot_samples f ON f.sample_id = s.id",
             classes=self.class_rows,
         )
         return (sample for sample, _ in rows)
-
-    def leaked(self, split: str) -> int:
-        """How many samples of a split share a recording or a duplicate with an earlier split."""
-        query = "SELECT count(*) FROM snapshot_samples WHERE snapshot_id = ? AND split = ? AND leaked"
-        return self.project.value(query, self.id, split)
 
 
 def open_snapshot(project: Project, name: str) -> Snapshot:

@@ -87,6 +87,11 @@ def _print_manifest(manifest: dict[str, Any], out: Path, as_json: bool) -> None:
             ]
             print_table(["", "cells", "best IoU", "boxes lost"], rows, "Targets")
         print_counts("Left out or changed", manifest["left_out"])
+    if "leaked" in manifest["splits"]:
+        say(
+            "Warning: the frames in leaked/ share a recording or a duplicate with another split. "
+            "`skyloop check` names them."
+        )
     for advice in manifest["advice"]:
         say(f"Warning: {advice}")
 

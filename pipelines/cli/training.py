@@ -211,6 +211,9 @@ def evaluate(
     predictions: Annotated[Path | None, option("A COCO results list, or a dataset with scores.")] = None,
     images: Annotated[Path | None, option("With files: their images, for clutter and the report's crops.")] = None,
     independent: Annotated[bool, option("With files: no two images share a recording.", "--independent")] = False,
+    machine_truth: Annotated[
+        bool, option("With files: accept truth whose boxes have scores.", "--machine-truth")
+    ] = False,
     threshold: Annotated[
         float | None, option("The score that counts as an answer; by default the run's own, or 0.25.")
     ] = None,
@@ -241,6 +244,7 @@ def evaluate(
             images=images,
             look_at_images=bool(report),
             independent=independent,
+            allow_machine_truth=machine_truth,
         )
     else:
         from train.evaluation.of_runs import evaluate_run

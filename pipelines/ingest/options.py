@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from datatools.duplicates import find_copies
+from datatools.duplicates import COMPARED_UP_TO, find_copies
 from datatools.errors import InputError, require_choice, require_range
+from datatools.progress import log
 from datatools.samples import SPLITS, Skip
 from datatools.store.project import Project
 
@@ -59,5 +60,12 @@ class AddReport:
     def finish(self, project: Project, classes_before: tuple[str, ...]) -> "AddReport":
         """Note the new classes, and look for copies now unless the addition is small beside the project."""
         self.new_classes = [name for name in project.classes if name not in classes_before]
+        compared = project.recall(COMPARED_UP_TO, 0)
         find_copies(project, min_growth=0.05)
+        query = """SELECT DISTINCT x.name, y.name FROM copies JOIN samples a ON a.image_id = image_a
+                   JOIN samples b ON b.image_id = image_b JOIN sources x ON x.id = a.source_id
+                   JOIN sources y ON y.id = b.source_id
+                   WHERE image_b > ? AND x.id != y.id LIMIT 10"""
+        for first, second in project.db.execute(query, (compared,)):
+            log.info("%s shares frames with %s, so the two are never on both sides of a score.", second, first)
         return self

@@ -1,8 +1,11 @@
 """The catalog's half of adding videos: plan the jobs, and commit each video whole."""
 
 import json
+import threading
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -17,12 +20,14 @@ from datatools.store.images import register_image
 from datatools.store.labels import Label, add_labels
 from datatools.store.project import Project
 from datatools.store.sources import ensure_source, record_skips
+from datatools.video import VideoReader
 from pipelines.ingest.options import AddOptions, AddReport
 from pipelines.ingest.video_frames import KeptFrame, VideoJob, VideoResult, read_video
 from pipelines.ingest.video_labels import attach_labels
 
-# Each 4K decoder holds a few hundred megabytes, so only this many bytes of video count as "short".
 _SHORT_CLIP_BYTES = 40 * 2**20
+# A decoder holds about twenty frames, so this many pixels in all keep the workers under a gigabyte.
+_PIXELS_AT_ONCE = 3 * 3840 * 2160
 _MAX_DECODER_THREADS = 8
 _IDENTITY_BYTES = 2**20
 
@@ -170,12 +175,22 @@ def _commit(project: Project, plan: _Plan, result: VideoResult | None, report: A
     report.count(skips if result is not None else [skip for skip in skips if skip.item == str(path)])
 
 
+def _share_cores(paths: list[Path]) -> tuple[int, int]:
+    """How many videos to decode at once, and with how many threads each."""
+    cores, sizes = core_count(), {path: path.stat().st_size for path in paths if path.exists()}
+    short = sum(size < _SHORT_CLIP_BYTES for size in sizes.values()) > len(paths) / 2
+    workers = min(cores if short else cores // _MAX_DECODER_THREADS, len(paths))
+    if workers > 3:
+        with suppress(InputError), VideoReader(max(sizes, key=sizes.__getitem__)) as largest:
+            workers = min(workers, _PIXELS_AT_ONCE // max(largest.pixels, 1))
+    workers = max(workers, 1)
+    return workers, 1 if workers == cores else min(cores // workers + 1, max(_MAX_DECODER_THREADS // workers, 2))
+
+
 def add_videos(project: Project, videos: Mapping[Path, Path | None], options: AddOptions, report: AddReport) -> None:
     """Add videos, each with its label file or None. Short clips get a core each; long ones share all."""
-    cores = core_count()
-    short = sum(path.stat().st_size < _SHORT_CLIP_BYTES for path in videos) > len(videos) / 2
-    workers = min(cores, len(videos)) if short else max(min(cores // _MAX_DECODER_THREADS, len(videos)), 1)
-    threads = 1 if workers == cores else min(cores // workers + 1, _MAX_DECODER_THREADS)
+    workers, threads = _share_cores(list(videos))
+    stopped = threading.Event()
 
     def plans() -> Iterator[_Plan]:
         for path, label_path in videos.items():
@@ -185,7 +200,14 @@ def add_videos(project: Project, videos: Mapping[Path, Path | None], options: Ad
             except (InputError, OSError) as error:
                 report.failures.append(str(error))
 
-    with progress("Adding videos", len(videos)) as advance:
+    with progress("Adding videos", len(videos)) as show, ExitStack() as cleanup:
+        cleanup.callback(stopped.set)
+
+        def advance(share: float) -> None:
+            # Ctrl-C reaches the main thread only, and a worker may be hours from the end of its video.
+            if stopped.is_set():
+                raise CancelledError
+            show(share)
 
         def work(plan: _Plan) -> tuple[_Plan, VideoResult | InputError | None]:
             if plan.done_before:

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from converters.export import export
 from datatools.boxes import Boxes
 from datatools.dedup import mark_duplicates, unmark_duplicates
 from datatools.splits.assign import split_project
@@ -83,7 +84,8 @@ def test_a_leak_that_the_user_made_counts_in_no_snapshot_until_repaired(project,
     add(project, [altered_copy(tmp_path / "a.mp4", tmp_path / "copy.mp4", False)], AddOptions(split="test", every=2))
     assert [leak.names for leak in find_leaks(project)] == [["a.mp4", "copy.mp4"]]
     snapshot = take_snapshot(project)
-    assert (list(snapshot.samples("test")), snapshot.leaked("test")) == ([], 15)
+    assert (list(snapshot.samples("test")), len(list(snapshot.samples("test", leaked=True)))) == ([], 15)
+    assert list(export(project, "coco", tmp_path / "out")["splits"]) == ["train", "leaked"]
     split_project(project, repair=True)
     assert find_leaks(project) == []
 

@@ -1,7 +1,10 @@
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import CancelledError
 
 import cv2
 import numpy as np
@@ -10,6 +13,7 @@ import pytest
 from datatools.images import read_image
 from datatools.store.samples import read_samples
 from datatools.video import VideoReader
+from pipelines.ingest import videos
 from pipelines.ingest.add import add
 from pipelines.ingest.options import AddOptions
 from tests.making import flight, jpeg, noisy, numbered_frame, photo, read_number, save, sky, with_square, write_video
@@ -177,3 +181,23 @@ def test_a_killed_add_resumes(project, tmp_path, skyloop):
     skyloop(project, "add", tmp_path / "in", "--keep-all")
     assert [sample.label_state for sample in read_samples(project)] == ["boxes"] * 720
     skyloop(project, "check")
+
+
+def test_an_interrupt_stops_a_worker_in_mid_video(project, counting, monkeypatch):
+    done, reader = threading.Event(), videos.read_video
+
+    def endless(job, advance):
+        try:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            for _ in range(3000):
+                advance(0)
+                time.sleep(0.01)
+        except CancelledError:
+            done.set()
+            raise
+        return reader(job)
+
+    monkeypatch.setattr(videos, "read_video", endless)
+    with pytest.raises(KeyboardInterrupt):
+        add(project, [counting])
+    assert done.wait(20)

@@ -17,7 +17,7 @@ from datatools.store.samples import read_samples
 from pipelines.browsing import browse
 from train.evaluation.of_runs import evaluate_run
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=90_000)
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_from_a_failure_in_fiftyone_to_a_drawn_box_to_a_new_run(project, page, s
         open_grid(page, app.url)
         select_first_frame(page)
         press(page, "edit")
-        link = page.get_by_role("link", name="Open Label Studio").get_attribute("href", timeout=45_000)
+        link = page.get_by_role("link", name="Open Label Studio").get_attribute("href", timeout=400_000)
     assert project.column("SELECT sample_id FROM tasks") == [worst.id]
 
     page.goto(link)

@@ -223,6 +223,7 @@ def test_two_datasets_join_by_name_and_no_predictions_score_zero(tmp_path, skylo
     assert [
         figures["classes"]["bird"][key] for key in ("ap", "ap50", "ap75", "mean_iou", "share_iou50")
     ] == pytest.approx([1] * 5)
+    assert "not truth" in skyloop("eval", "--truth", found, "--predictions", truth, status=1).err
     figures = skyloop("eval", "--truth", truth, "--predictions", save(tmp_path / "none.json", "[]"), "--json").json
     assert (figures["ap"], figures["mean_iou"]) == (0, 0)
 

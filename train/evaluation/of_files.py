@@ -39,6 +39,7 @@ def evaluate_files(
     images: Path | None = None,
     look_at_images: bool = False,
     independent: bool = False,
+    allow_machine_truth: bool = False,
 ) -> Evaluation:
     """`against` is a second prediction file to compare with.
 
@@ -47,7 +48,13 @@ def evaluate_files(
     truth = require_path(Path(truth))
 
     def pair(path: Path | str) -> Pairing:
-        return pair_files(truth, require_path(Path(path)), images_folder=images, independent=independent)
+        return pair_files(
+            truth,
+            require_path(Path(path)),
+            images_folder=images,
+            independent=independent,
+            allow_machine_truth=allow_machine_truth,
+        )
 
     pairing, contrast = (
         _with_images(pair(predictions), truth, images) if images or look_at_images else (pair(predictions), None)

@@ -113,7 +113,12 @@ def _lookup(keys: Array, table: dict[int, int]) -> Array:
 
 
 def pair_files(
-    truth_path: Path, predictions_path: Path, *, images_folder: Path | None = None, independent: bool = False
+    truth_path: Path,
+    predictions_path: Path,
+    *,
+    images_folder: Path | None = None,
+    independent: bool = False,
+    allow_machine_truth: bool = False,
 ) -> Pairing:
     """A bare COCO results list joins by id; two datasets join by file name and class name. Nothing is clipped."""
     truth = _load(truth_path, images_folder)
@@ -122,6 +127,12 @@ def pair_files(
             truth_path,
             "it is a list of results, without images",
             "Give the dataset as --truth, and this as --predictions.",
+        )
+    if (truth.boxes.scores < 1).any() and not allow_machine_truth:
+        raise InputError(
+            truth_path,
+            "its boxes have scores, so they are a machine's and not truth",
+            "Check the order of the two files, or add --machine-truth.",
         )
     found = _load(predictions_path, images_folder, tuple(truth.categories.values()))
     with expecting(truth_path, "COCO"):

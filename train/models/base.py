@@ -1,5 +1,6 @@
 """What the training loop needs from a model."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 from typing import Any, ClassVar
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 
 from datatools.boxes import Array, Boxes
-from datatools.errors import require_choice
+from datatools.errors import InputError, require_choice
 from train.data import TrainingData
 from train.muon import Muon, suits_muon
 from train.predictor import ModelInput
@@ -40,8 +41,14 @@ class Model(nn.Module):
 
     @classmethod
     def configure(cls, data: TrainingData, options: Mapping[str, Any]) -> dict[str, Any]:
-        for name in options:
+        for name, value in options.items():
             require_choice("--set", name, list(cls.defaults))
+            usual = cls.defaults[name]
+            fits = type(value) is type(usual) or (type(value), type(usual)) == (int, float)
+            if not fits or (not isinstance(value, str) and value < 0):
+                raise InputError(
+                    f"--set {name}", f"{value!r} cannot be used", f"Give a value like {json.dumps(usual)}."
+                )
         return cls.defaults | dict(options)
 
     def batches(self, data: TrainingData, rng: np.random.Generator, detect: Detect) -> Iterator[tuple[Array, ...]]:

@@ -68,7 +68,9 @@ class Detector(Model):
                 image = functional.avg_pool2d(image, LEVEL_FACTOR, padding=1, count_include_pad=False)
             located, mixed, coarse = self._maps(image, self.level_code[level].view(1, -1, 1, 1))
             heat = located[:, :1].sigmoid()
-            strength, cell = top_cells((heat * (heat == functional.max_pool2d(heat, 3, 1, 1))).flatten(), MAX_OBJECTS)
+            strength, cell = top_cells(
+                (heat * (heat == functional.max_pool2d(heat, 3, 1, 1))).flatten(), MAX_OBJECTS // (1 + 2 * level)
+            )
             row, column = cell // located.shape[3], cell % located.shape[3]
             values, near, wide = (
                 source.flatten(2)[0].index_select(1, index).T
