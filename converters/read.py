@@ -48,6 +48,8 @@ def _recognise(reading: Reading, wanted: str | None) -> tuple[str, list[Path]]:
         )
     if not claims:
         fix = f"Skyloop reads {', '.join(READABLE)}; see docs/formats.md. Footage without labels goes to `skyloop add`."
+        if reading.files(".csv", ".tsv"):
+            fix = "A table needs the columns filename,class,xmin,ymin,xmax,ymax or frame,label,x,y,w,h."
         raise InputError(reading.path, f"no {wanted or 'known'} label file was found", fix)
     return next(iter(claims.items()))
 

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from converters.tables import text_lines
 from datatools.boxes import Boxes
-from datatools.classes import ClassList
+from datatools.classes import ClassList, plain_number
 from datatools.errors import InputError
 from datatools.files import walk_files
 from datatools.images import IMAGE_SUFFIXES, BadImage, probe_image
@@ -115,7 +115,7 @@ class Reading:
 
     def class_id(self, name: object, names: Sequence[str] = ()) -> int:
         """The id of a class name. A bare number is a position in `names`, or else among the known classes."""
-        text = str(name).strip()
+        text = plain_number(str(name).strip())
         if text.isdecimal() and int(text) < len(names):
             text = names[int(text)]
         if text.isdecimal() and self.classes.find(text) is None and int(text) < len(self.known_classes):

@@ -1,8 +1,14 @@
 """Class lists: ordered, never sorted, and blind to letter case."""
 
+import re
 from collections.abc import Iterable
 
 from datatools.errors import InputError
+
+
+def plain_number(name: str) -> str:
+    """A class number as a spreadsheet may have saved it, `2.0`, as `2`."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", name)
 
 
 class ClassList:
@@ -25,6 +31,10 @@ class ClassList:
         """The id of `name`, which is appended if it is new."""
         found = self.find(name)
         if found is None:
+            if re.search(r"[\x00-\x1f]", name.strip()):
+                raise InputError(
+                    repr(name), "this class name holds a control character", "Remove it from the label file."
+                )
             found = self._ids[name.strip().casefold()] = len(self._names)
             self._names.append(name.strip())
         return found

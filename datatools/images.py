@@ -6,7 +6,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from datatools.boxes import Array
 from datatools.errors import InputError
@@ -49,7 +49,7 @@ class Picture:
     exif_orientation: int = 1
 
 
-def _open(source: Path | io.BytesIO, where: object) -> Image.Image:
+def _open(source: Path | io.BytesIO, where: object) -> ImageFile.ImageFile:
     too_large = BadImage(where, "too many pixels", f"Scale it to under {MAX_PIXELS // 10**6} megapixels.")
     try:
         image = Image.open(source, formats=_FORMATS)

@@ -1,16 +1,17 @@
 """A table with a row per box, as Roboflow and TensorFlow write it. A row without a box is an empty image."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from converters.box_list import BoxList
 from converters.image_files import write_images
 from converters.plan import Plan, Split
 from converters.reading import Reading
-from converters.tables import has_columns, read_table, text_lines, write_table
+from converters.tables import Row, has_columns, read_table, text_lines, write_table
 from datatools.boxes import Boxes
 from datatools.errors import InputError
-from datatools.samples import Sample, split_named
+from datatools.images import IMAGE_SUFFIXES
+from datatools.samples import Sample, Skip, split_named
 
 _IMAGE = {
     "filename": ("filename", "file", "image", "imagename", "imagepath", "path"),
@@ -47,32 +48,37 @@ def claims(reading: Reading) -> list[Path]:
     return [path for path in reading.files(".csv", ".tsv") if _box_columns(path)]
 
 
-def read(reading: Reading, files: list[Path]) -> list[Sample]:
-    samples = []
-    for path in files:
-        columns = _box_columns(path) or {}
-        images: dict[str, tuple[tuple[int, int] | None, str | None, BoxList]] = {}
-        for row in read_table(path, {**_IMAGE, **columns}, _OPTIONAL):
-            if not (name := row.text("filename")):
-                raise InputError(row, "it names no image", "Fill in the file name, or remove the row.")
-            if name not in images:
-                size = (row.index("width"), row.index("height")) if row.text("width") and row.text("height") else None
-                images[name] = size, split_named(row.text("split")), BoxList()
-            if not any(map(row.text, columns)):
-                continue
+def _read_image(reading: Reading, path: Path, rows: list[Row], columns: Sequence[str]) -> list[Sample]:
+    boxes, first = BoxList(), rows[0]
+    for row in rows:
+        if any(map(row.text, columns)):
             if not row.text("class"):
                 raise InputError(row, "the box has no class", "Name its class.")
             a, b, c, d = map(row.number, columns)
-            score = row.number("score") if row.text("score") else None
-            ignore = row.text("ignore").casefold() in ("1", "true", "yes")
-            images[name][2].add(
-                (a, b, c, d) if "xmin" in columns else (a, b, a + c, b + d),
-                reading.class_id(row.text("class")),
-                score,
-                ignore=ignore,
+            xyxy = (a, b, c, d) if "xmin" in columns else (a, b, a + c, b + d)
+            score, ignore = (
+                row.number("score") if row.text("score") else None,
+                row.text("ignore").casefold() in ("1", "true", "yes"),
             )
-        for name, (size, split, boxes) in images.items():
-            samples += reading.sample(name, path, size, boxes.build(), split=split)
+            boxes.add(xyxy, reading.class_id(row.text("class")), score, ignore=ignore)
+    size = (first.index("width"), first.index("height")) if first.text("width") and first.text("height") else None
+    return reading.sample(first.text("filename"), path, size, boxes.build(), split=split_named(first.text("split")))
+
+
+def read(reading: Reading, files: list[Path]) -> list[Sample]:
+    samples = []
+    for path in files:
+        columns, images = _box_columns(path) or {}, dict[str, list[Row]]()
+        for row in read_table(path, {**_IMAGE, **columns}, _OPTIONAL):
+            if not row.text("filename"):
+                raise InputError(row, "it names no image", "Fill in the file name, or remove the row.")
+            images.setdefault(row.text("filename"), []).append(row)
+        named_in_full = sum(Path(name).suffix.lower() in IMAGE_SUFFIXES for name in images) > len(images) / 2
+        for name, rows in images.items():
+            if named_in_full and not Path(name).suffix and not reading.find_image(name, path):
+                reading.skips.append(Skip(name, "row that names no image, such as a total"))
+            else:
+                samples += _read_image(reading, path, rows, list(columns))
     return samples
 
 

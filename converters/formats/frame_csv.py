@@ -8,7 +8,7 @@ import numpy as np
 
 from converters.tables import has_columns, read_table, text_lines, write_table
 from datatools.boxes import Array, Boxes, xywh_to_xyxy
-from datatools.classes import ClassList
+from datatools.classes import ClassList, plain_number
 from datatools.errors import InputError
 
 _REQUIRED = {
@@ -81,7 +81,7 @@ def read_frame_csv(path: Path, known_classes: Sequence[str] = ()) -> FrameLabels
         if not any(row.text(column) for column in "xywh"):
             blank.add(row.index("frame"))
             continue
-        if not (label := row.text("label")):
+        if not (label := plain_number(row.text("label"))):
             raise InputError(row, "the box has no label", "Name its class.")
         numbered = label.isdecimal() and classes.find(label) is None and int(label) < len(known_classes)
         score = row.number("score") if row.text("score") else None

@@ -78,7 +78,9 @@ def find_objects(glance: Glance, departure: Array, level: float, followed: Array
         thing = outline or (x, y, 0, 0, float(glance.coarse[y, x]))
         if outline or peak > max(_CLEAR_OF_CLUTTER, level):
             things.append(thing)
-        departure[_around(*thing[:2], max(thing[2] / 2, _MARGIN) + _MARGIN, max(thing[3] / 2, _MARGIN) + _MARGIN)] = 0
+        departure[
+            _around(thing[0], thing[1], max(thing[2] / 2, _MARGIN) + _MARGIN, max(thing[3] / 2, _MARGIN) + _MARGIN)
+        ] = 0
     for x, y, across, down, _ in followed.tolist():
         reach = max(across, down) / 2 + _MARGIN
         found = any(

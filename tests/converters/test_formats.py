@@ -344,3 +344,12 @@ def test_a_path_in_a_label_file_reaches_nothing_outside(tmp_path):
     convert(tmp_path / "a" / "b", tmp_path / "out", "voc")
     assert list(tmp_path.rglob("*.jpg")) == [secret]
     assert {path.parent.name for path in tmp_path.rglob("*.xml")} == {"Annotations"}
+
+
+def test_a_spreadsheets_total_row_and_decimal_class_ids(tmp_path):
+    rows = "a.jpg,9,9,1.0,1,1,5,5\nb.jpg,9,9,1,1,1,5,5\nTotal,18,18,2,2,2,10,10\n"
+    dataset = read(
+        save(tmp_path / "a.csv", "filename,width,height,class,xmin,ymin,xmax,ymax\n" + rows), classes=("drone", "bird")
+    )
+    assert named_boxes(dataset) == {name: [("bird", 1, 1, 5, 5)] for name in "ab"}
+    assert dataset.classes == ("drone", "bird")
