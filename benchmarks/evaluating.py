@@ -102,6 +102,7 @@ def browse():
     pairing = evaluate_run(Project(root), "run", "all", allow_seen=True).pairing
     # FiftyOne gets only the predictions that we show. With the low scores too, it takes many minutes.
     shown = pairing.found[pairing.found.boxes.scores >= pairing.threshold]
+    shutil.copy(root / "runs" / "run" / "predictions.npz", trained_run())
     arguments = ["run", "--split", "all", "--allow-seen"]
     ours, again = _until_it_serves(root, *arguments), _until_it_serves(root, *arguments)
     images = [

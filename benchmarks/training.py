@@ -60,7 +60,7 @@ def _sizes():
 
 def clips():
     project = clips_project()
-    for seed in (0, 1, 2):
+    for seed in os.environ.get("SEEDS", "0,1,2").split(","):
         _ours(project, f"seed{seed}", 5, "--seed", seed)
 
 

@@ -48,10 +48,15 @@ def create_timm_model(name: str, *, pretrained: bool, **options: object) -> nn.M
 
 
 class Features(nn.Module):
-    """A backbone cut off after the last of `strides`. It takes RGB from 0 to 1, and returns a map per stride."""
+    """A backbone cut off after the last of `strides`. It takes RGB from 0 to 1, and returns a map per stride.
 
-    def __init__(self, name: str, strides: tuple[int, ...], *, pretrained: bool) -> None:
+    On whole frames, normalising the pixels takes a tenth of the time, so it can be left to the first batch norm.
+    The padding is then black and not grey, which only matters to small images.
+    """
+
+    def __init__(self, name: str, strides: tuple[int, ...], *, pretrained: bool, normalise: bool = True) -> None:
         super().__init__()
+        self.normalise = normalise
         indices = tuple(stride.bit_length() - 2 for stride in strides)
         self.net = create_timm_model(name, pretrained=pretrained, features_only=True, out_indices=indices)
         info = self.net.feature_info
@@ -70,8 +75,7 @@ class Features(nn.Module):
                 layer.weight.requires_grad_(False)
 
     def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
-        # Normalising the pixels would take a tenth of the time, and the first batch norm does it anyway.
-        return self.net(images)
+        return self.net((images - 0.45) * 4.4 if self.normalise else images)
 
 
 def conv_block(inputs: int, outputs: int, kernel: int, groups: int = 1) -> nn.Sequential:

@@ -42,7 +42,7 @@ class Detector(Model):
 
     def __init__(self, config: dict[str, Any], class_count: int, *, pretrained: bool) -> None:
         super().__init__(config, class_count, pretrained=pretrained)
-        self.features = Features(config["backbone"], (8, 16), pretrained=pretrained)
+        self.features = Features(config["backbone"], (8, 16), pretrained=pretrained, normalise=False)
         fine, coarse = self.features.channels
         self.fine, self.coarse = conv_block(fine, _WIDTH, 1), conv_block(coarse, _WIDTH, 1)
         # A speck is an object at full resolution, but on a shrunken level it belongs to the level below.
