@@ -21,6 +21,9 @@ BENCHMARKS = {
     "train-others": "training.others",
     "predict": "training.predict",
     "corners": "training.corners",
+    "corner-table": "training.corner_table",
+    "anchors": "training.anchors",
+    "train-long": "training.long",
     "checks": "labelling.checks",
 }
 

@@ -37,21 +37,29 @@ def _ours(project, name, minutes, *options):
     shutil.copytree(project / "runs" / name, WORK / "runs" / name, dirs_exist_ok=True)
 
 
-def _yolo(project, minutes, sizes):
-    skyloop(project, "export", "yolo", fresh("yolo-data"), "--no-mirror")
+def _score(project, predictions):
     skyloop(project, "export", "coco", fresh("truth"), "--split", "test")
-    for size in sizes:
-        timed(peers.python("vision"), PEER, "train", WORK / "yolo-data", minutes, size, fresh("yolo"), cwd=WORK)
-        figures = skyloop(
+    return _summary(
+        skyloop(
             None,
             "eval",
             "--truth",
             WORK / "truth" / "test" / "annotations.json",
             "--predictions",
-            WORK / "yolo" / "found.json",
+            predictions,
             "--json",
         ).json
-        print(f"YOLO26n from random weights, {size} px, {minutes} min: {_summary(figures)}", flush=True)
+    )
+
+
+def _yolo(project, minutes, sizes):
+    skyloop(project, "export", "yolo", fresh("yolo-data"), "--no-mirror")
+    for size in sizes:
+        took = timed(peers.python("vision"), PEER, "train", WORK / "yolo-data", minutes, size, fresh("yolo"), cwd=WORK)
+        print(
+            f"YOLO26n from random weights, {size} px: {_score(project, WORK / 'yolo' / 'found.json')}; {took}",
+            flush=True,
+        )
 
 
 def _sizes():
@@ -72,7 +80,10 @@ def budgets():
     project = clips_project()
     _ours(project, "1-minute", 1)
     _ours(project, "float32", 1, "--precision", "float32")
-    _ours(project, "20-minutes", 20)
+
+
+def long():
+    _ours(clips_project(), "20-minutes", 20)
 
 
 def others():
@@ -130,26 +141,28 @@ def predict():
         print(f"{video.name}, {report.json['images']} frames (every {step}), whole command: {report}")
 
     # Voting sees every 6th frame, and both are scored on the frames of the single-image figure.
-    skyloop(clips_project(), "export", "coco", fresh("truth"), "--split", "test")
     for flag, step in (("--no-vote", 30), ("--vote", 6)):
         skyloop(None, "predict", model, DATA / "clips" / "test", "--every", step, flag, "--out", WORK / "found.json")
-        figures = skyloop(
-            None,
-            "eval",
-            "--truth",
-            WORK / "truth" / "test" / "annotations.json",
-            "--predictions",
-            WORK / "found.json",
-            "--json",
-        ).json
-        print(f"Videos with {flag}: {_summary(figures)}", flush=True)
+        print(f"Videos with {flag}: {_score(clips_project(), WORK / 'found.json')}", flush=True)
+
+
+def _close_ups():
+    project = clips_project()
+    shutil.rmtree(project / "runs", ignore_errors=True)
+    skyloop(project, "export", "lmdb", fresh("close-ups"), "--fit", "crop", "--gray")
+    return project, WORK / "close-ups"
 
 
 def corners():
-    project, minutes = clips_project(), float(os.environ.get("MINUTES", 0.25))
-    shutil.rmtree(project / "runs", ignore_errors=True)
-    skyloop(project, "export", "lmdb", fresh("close-ups"), "--fit", "crop", "--gray")
-    print(skyloop(project, "corner-table", WORK / "close-ups", "--minutes", minutes).out, flush=True)
-    skyloop(project, "train", "--model", "corners", "--from", WORK / "close-ups", "--minutes", 1, "--name", "corners")
-    print(skyloop(project, "corner-table", WORK / "close-ups", "--run", "corners").out, flush=True)
-    _ours(project, "anchors", 1.5, "--model", "anchors")
+    project, export = _close_ups()
+    skyloop(project, "train", "--model", "corners", "--from", export, "--minutes", 1.5, "--name", "corners")
+    print(skyloop(project, "corner-table", export, "--run", "corners").out, flush=True)
+
+
+def corner_table():
+    project, export = _close_ups()
+    print(skyloop(project, "corner-table", export, "--minutes", os.environ.get("MINUTES", 5)).out, flush=True)
+
+
+def anchors():
+    _ours(clips_project(), "anchors", 2, "--model", "anchors")

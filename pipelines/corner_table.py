@@ -61,18 +61,20 @@ def score_one_box(run: Run, export: Path | str, split: str = "test", name: str |
     return _row(name or run.name, np.array(guesses), reader, 1000 * seconds / len(guesses))
 
 
+def score_average_box(export: Path | str, split: str = "test") -> dict[str, Any]:
+    """What always guessing train's average box would score."""
+    return _row(
+        "the average box", _with_box(ExportReader(export, "train"))[1].mean(axis=0), ExportReader(export, split), None
+    )
+
+
 def corner_table(
     project: Project, export: Path | str, minutes: float = 1, split: str = "test"
 ) -> Iterator[dict[str, Any]]:
     """Train each variant for `minutes`, and score it. The first row always guesses train's average box."""
     from train.training import train
 
-    yield _row(
-        "the average box",
-        _with_box(ExportReader(export, "train"))[1].mean(axis=0),
-        ExportReader(export, split),
-        None,
-    )
+    yield score_average_box(export, split)
     for name, options in VARIANTS.items():
         run = train(project, TrainSettings("corners", minutes, export=str(export), options=options))
         yield score_one_box(run, export, split, name) | {"steps": run.record["steps"]}

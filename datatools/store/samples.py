@@ -15,13 +15,14 @@ _BATCH = 2000
 
 
 def _to_boxes(rows: list[tuple[Any, ...]], positions: list[int]) -> tuple[Boxes, list[str]]:
-    rows = [row for row in rows if positions[row[1]] >= 0]
+    # A region to ignore is filed under some class, and outlives it.
+    rows = [row for row in rows if positions[row[1]] >= 0 or row[8]]
     if not rows:
         return Boxes(), []
     _, class_id, _, _, _, _, score, track, ignored, area, origin = zip(*rows, strict=True)
     boxes = Boxes(
         [row[2:6] for row in rows],
-        [positions[row_id] for row_id in class_id],
+        [max(positions[row_id], 0) for row_id in class_id],
         None if None in score else score,
         None if None in track else track,
         ignored if any(ignored) else None,

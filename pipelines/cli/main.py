@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from datatools.errors import SkyloopError
-from pipelines.cli import formats, ingest, labelling, project, training
+from pipelines.cli import formats, ingest, labelling, project, scoring, training
 from pipelines.cli.common import invocation, option, say
 
 app = typer.Typer(
@@ -21,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (project, ingest, formats, labelling, training):
+for module in (project, ingest, formats, labelling, training, scoring):
     app.add_typer(module.commands)
 app.add_typer(labelling.label_commands, name="label")
 app.add_typer(project.class_commands, name="classes")

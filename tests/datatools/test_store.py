@@ -111,3 +111,9 @@ def test_init_again_changes_nothing_and_other_classes_are_refused(photos):
     assert len(list(read_samples(Project.create(photos.root, ["drone", "bird"])))) == 3
     with pytest.raises(SkyloopError, match="already here"):
         Project.create(photos.root, ["cat"])
+
+
+def test_a_region_to_ignore_outlives_a_dropped_class(photos):
+    state(photos, Label(1, DRONE.replace(ignore=[True]), "human", "owner", "hand"))
+    drop_class(photos, "drone")
+    assert next(read_samples(photos)).boxes.ignored.tolist() == [True]

@@ -19,7 +19,7 @@ from datatools.store.labels import Label, add_labels
 from datatools.store.samples import read_samples
 from datatools.store.sources import find_source
 from datatools.video import VideoReader
-from pipelines.corner_table import score_one_box
+from pipelines.corner_table import corner_table
 from pipelines.ingest.add import add
 from pipelines.ingest.options import AddOptions
 from pipelines.rounds import history, retrain, train_round
@@ -175,10 +175,11 @@ def test_anchors_learn_from_a_grid_export(trained, tmp_path):
     assert evaluate_run(trained, run.name).figures["ap50"] > 0.3
 
 
-def test_corners_learn_from_close_ups(trained, tmp_path):
+def test_corners_learn_from_close_ups(trained, tmp_path, skyloop):
     export(trained, "hdf5", tmp_path / "crops", ExportOptions(fit="crop", gray=True))
     run = train(trained, TrainSettings("corners", epochs=8, export=str(tmp_path / "crops")))
-    assert score_one_box(run, tmp_path / "crops")["mean_iou"] > 0.6
+    average, ours = skyloop(trained, "corner-table", tmp_path / "crops", "--run", run.name, "--json").json
+    assert ours["mean_iou"] > average["mean_iou"] + 0.15
 
 
 def test_the_published_preset_has_the_published_layers(trained):
@@ -271,3 +272,17 @@ def test_voting_overrules_one_frames_wrong_class():
         (Sample("a", 99, 99, Boxes([i, 0, i + 10, 10], [int(i == 8)], [0.8]), time_s=i / 30), None) for i in range(10)
     ]
     assert [confident(sample.boxes, 0.3).class_id.tolist() for sample, _ in vote_along_tracks(frames, 2)] == [[0]] * 10
+
+
+def test_the_corner_table_trains_each_variant(trained, tmp_path, monkeypatch):
+    export(trained, "lmdb", tmp_path / "crops", ExportOptions(size=128, fit="crop", gray=True))
+    monkeypatch.setattr(loop, "_WARM_UP_STEPS", 1)
+    rows = list(corner_table(trained, tmp_path / "crops", minutes=0.01))
+    configs = [run.record["config"] for run in list_runs(trained)[1:]]
+    assert len(rows) == 1 + len(configs) == 11
+    assert [(config["blocks"], config["hidden"], config["dropout"]) for config in configs[3:7]] == [
+        (4, 0, 0.7),
+        (5, 0, 0.3),
+        (5, 0, 0.5),
+        (4, 200, 0.5),
+    ]
