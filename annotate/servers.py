@@ -22,15 +22,6 @@ _START_S = 300
 _STOP_S = 20
 
 
-def cache_folder(name: str) -> Path:
-    """Where programs that all projects share are installed."""
-    import platformdirs
-
-    folder = platformdirs.user_cache_path("skyloop")
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder / name
-
-
 def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         probe.settimeout(1)

@@ -25,6 +25,19 @@ BENCHMARKS = {
     "anchors": "training.anchors",
     "train-long": "training.long",
     "checks": "labelling.checks",
+    "track": "tracking.track",
+    "cam": "proposing.cam",
+    "cold-start": "proposing.cold_start",
+    "watch": "proposing.watch",
+    "effort": "effort.effort",
+    "effort-150": "effort.headline",
+    "gallery": "naming.gallery",
+    "committee": "naming.committee",
+    "contours": "naming.contours",
+    "vouching": "naming.vouching",
+    "scale": "scale.scale",
+    "faults": "faults.faults",
+    "release": "release.release",
 }
 
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():

@@ -17,7 +17,11 @@ QUIET = {
     "NO_ALBUMENTATIONS_UPDATE": "1",
     "WANDB_MODE": "disabled",
 }
-_PACKAGES = {"vision": ["ultralytics", "imagededup", "globox"], "img2dataset": ["img2dataset"]}
+_PACKAGES = {
+    "vision": ["ultralytics", "imagededup", "globox"],
+    "img2dataset": ["img2dataset"],
+    "csrt": ["opencv-contrib-python-headless<5"],
+}
 
 
 def _run(*command: object) -> None:

@@ -12,6 +12,8 @@ import msgspec
 from datatools.errors import InputError
 
 MAX_DOCUMENT_BYTES = 2**30
+MAX_XML_BYTES = 2**28
+MAX_DEPTH = 64
 MAX_YAML_BYTES = 2**20
 
 
@@ -43,16 +45,20 @@ def load_xml(path: Path) -> Element:
     """The root element, with tag names in lower case. Entities are refused."""
     from defusedxml import DefusedXmlException, ElementTree
 
-    data = _read(path)
+    data = _read(path, MAX_XML_BYTES)
     try:
         root = ElementTree.fromstring(data.lstrip())
     except DefusedXmlException:
         raise InputError(path, "it defines XML entities, which label files never need", "Remove its DOCTYPE.") from None
     except (ParseError, ValueError, LookupError) as error:
         raise InputError(path, f"it is not valid XML ({error})", "Correct it there, or export it again.") from None
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()
-    return root
+    level = [root]
+    for _ in range(MAX_DEPTH):
+        for element in level:
+            element.tag = element.tag.rpartition("}")[2].lower()
+        if not (level := [child for element in level for child in element]):
+            return root
+    raise InputError(path, f"it is nested more than {MAX_DEPTH} levels deep", "Check that it is the right file.")
 
 
 def load_yaml(path: Path) -> Any:
@@ -60,7 +66,15 @@ def load_yaml(path: Path) -> Any:
     import yaml
 
     try:
-        return yaml.load(_read(path, MAX_YAML_BYTES), yaml.BaseLoader)
+        data, depth = _read(path, MAX_YAML_BYTES), 0
+        for event in yaml.parse(data, yaml.BaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            # A few lines of aliases can stand for billions of values.
+            if depth > MAX_DEPTH or isinstance(event, yaml.AliasEvent):
+                raise InputError(
+                    path, f"it uses aliases, or is nested more than {MAX_DEPTH} deep", "Write the values out."
+                )
+        return yaml.load(data, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(
             path, f"it is not valid YAML ({' '.join(str(error).split())[:200]})", "Correct it there."

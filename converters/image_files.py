@@ -15,16 +15,17 @@ def write_images(plan: Plan, split: Split, folder: Path) -> None:
     if not any(record.sample.path for record in split.records):
         return
     folder.mkdir(parents=True, exist_ok=True)
+    options = plan.options
 
     def write(records: list[Record]) -> list[None]:
         source = records[0].sample.path
         if source is not None:
-            may_copy = not plan.options.gray and probe_image(source)[2] == 1
+            may_copy = not options.gray and probe_image(source)[2] == 1
             changed = [record for record in records if not (may_copy and record.is_unchanged)]
             for record in records:
                 if may_copy and record.is_unchanged:
                     shutil.copyfile(source, folder / record.name)
-            for record, pixels in zip(changed, render(changed, plan.options) if changed else (), strict=True):
+            for record, pixels in zip(changed, render(changed, options) if changed else (), strict=True):
                 path = folder / record.name
                 is_other = path.suffix.lower() in (".png", ".bmp", ".tif", ".tiff", ".webp")
                 path.write_bytes(cv2.imencode(path.suffix, pixels)[1].tobytes() if is_other else encode_image(pixels))

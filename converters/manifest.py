@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from converters.documents import expecting, load_json
+from converters.documents import expecting, load_json, opening
 from converters.plan import Plan
 from converters.tables import text_lines, unescape, write_table
 from datatools.errors import InputError
@@ -51,7 +51,7 @@ class RecordOrigin:
 
 def is_export(folder: Path) -> bool:
     path = folder / MANIFEST_FILE
-    return path.is_file() and b'"skyloop_export"' in path.read_bytes()[:64]
+    return path.is_file() and b'"skyloop_export"' in opening(path, 64)
 
 
 def write_manifest(

@@ -207,10 +207,15 @@ def render(records: Sequence[Record], options: ExportOptions) -> Iterator[Array]
 
 
 def map_groups(split: Split, work: Callable[[list[Record]], list[R]]) -> Iterator[tuple[Record, R]]:
-    """Run `work` on each sample's records, on all cores, with a progress bar."""
+    """Run `work` on each sample's records, on all cores, with a progress bar.
+
+    It must not hold the plan, which is large.
+    """
     first = split.groups[0]
     shard_size = max(_PIXELS_PER_SHARD // (len(first) * first[0].view.size_wh[0] * first[0].view.size_wh[1]), 1)
     with progress(f"Writing {split.name}", len(split.groups)) as advance:
-        for group, results in zip(split.groups, map_items(work, split.groups, min(shard_size, 32)), strict=True):
+        for group, results in zip(
+            split.groups, map_items(work, split.groups, min(shard_size, 32), anywhere=True), strict=True
+        ):
             yield from zip(group, results, strict=True)
             advance(1)

@@ -5,7 +5,6 @@ import math
 import os
 import re
 import shutil
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +19,7 @@ def whole_file(path: Path) -> Iterator[Path]:
     """Yield a hidden path beside `path`, whose file takes that one's place once the block has finished."""
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{os.getpid()}-{threading.get_ident()}{path.suffix}")
+    partial = path.with_name(f".partial-{os.urandom(8).hex()}{path.suffix}")
     try:
         yield partial
         partial.replace(path)
@@ -95,3 +94,12 @@ def walk_files(folder: Path, depth: float = math.inf) -> Iterator[Path]:
 def safe_name(text: str) -> str:
     """`text` as one path component that is valid on every system and holds no white space."""
     return re.sub(r"[^\w.+-]+", "_", text).strip(".").encode()[-180:].decode(errors="ignore") or "_"
+
+
+def cache_folder(name: str) -> Path:
+    """Where what all projects share is kept."""
+    import platformdirs
+
+    folder = platformdirs.user_cache_path("skyloop")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / name

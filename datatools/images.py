@@ -158,6 +158,11 @@ def read_image(source: Path | bytes, *, grey: bool = False, shrink: float = 1) -
     return pixels
 
 
+def read_any_image(path: Path) -> Array:
+    """Upright BGR pixels of a user's file, checked and made plain first."""
+    return read_image(load_picture(path).data)
+
+
 def upright_xyxy(xyxy: Array, orientation: int, upright_wh: tuple[int, int]) -> Array:
     """Move (N, 4) boxes from a file's stored pixel order to its upright image. Corners may come swapped."""
     if orientation > 4:

@@ -1,8 +1,9 @@
 """Decoding a video once, in display order, into upright frames."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import dropwhile, islice
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -21,6 +22,7 @@ VIDEO_SUFFIXES = frozenset(
     | {".3gp", ".ogv", ".mxf", ".y4m", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"}
 )
 _PLAIN_LUMA = frozenset({"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "nv12", "gray"})
+_WORTH_SEEKING_S = 5
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 
@@ -128,6 +130,34 @@ class VideoReader:
             self.damage = f"cut off before the {promised_s:.1f} s that its header promises"
         if self.damage:
             self.damage += f"; it ends at {time_s:.2f} s, after {self.frames_read} frames"
+
+    def _sought(self, index: int, time_s: float) -> Iterator[Frame]:
+        """Nothing, unless a seek lands on a frame with exactly this time."""
+        first = next(iter(self))
+        if (start_s := first._decoded.time) is None or not self._stream.time_base:
+            return
+        try:
+            self._container.seek(int((start_s + time_s - 1) / self._stream.time_base), stream=self._stream)
+        except av.FFmpegError:
+            return
+        later = dropwhile(lambda decoded: (decoded.time or 0) - start_s < time_s - 1e-4, self._decode())
+        for number, decoded in enumerate(later, index):
+            if number == index and abs((decoded.time or 0) - start_s - time_s) > 1e-4:
+                return
+            yield Frame(number, (decoded.time or 0) - start_s, decoded, first._quarter_turns, first._converter)
+
+
+def frames_from(path: Path, index: int, time_s: float) -> Generator[Frame, None, None]:
+    """The frames from `index` on. Its time, from an earlier reading, spares decoding those before it."""
+    if time_s > _WORTH_SEEKING_S:
+        with VideoReader(path, threads=2) as video:
+            frames = video._sought(index, time_s)
+            if first := next(frames, None):
+                yield first
+                yield from frames
+                return
+    with VideoReader(path, threads=2) as video:
+        yield from islice(video, index, None)
 
 
 class VideoWriter:

@@ -1,10 +1,11 @@
 """`predict`: a run on images, folders and videos, written as COCO, CSV or a video with boxes."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from converters.formats.coco_file import coco_document
 from converters.formats.frame_csv import write_frame_csv
@@ -12,15 +13,21 @@ from converters.tables import write_table
 from datatools.boxes import Array, Boxes
 from datatools.drawing import draw_boxes
 from datatools.errors import InputError, require_choice, require_range
-from datatools.executor import map_shards
+from datatools.executor import batches, cluster, map_shards
 from datatools.files import require_path, walk_files, whole_file
-from datatools.images import IMAGE_SUFFIXES, load_picture, read_image
+from datatools.images import IMAGE_SUFFIXES, read_any_image
 from datatools.progress import progress
 from datatools.samples import Sample
 from datatools.video import VIDEO_SUFFIXES, VideoReader, VideoWriter
+from train.embeddings.embedder import cut_out
 from train.predictor import Predictor, confident
 from train.voting import vote_along_tracks
 
+if TYPE_CHECKING:
+    from annotate.gallery.gallery import Gallery
+
+UNKNOWN = "unknown"
+_IMAGES_PER_SHARD = 64
 _VIDEO_OUTPUTS = (".mp4", ".mkv", ".mov")
 
 
@@ -47,7 +54,13 @@ def _media(paths: Sequence[Path]) -> list[tuple[Path, str]]:
 
 
 def _detect(
-    predictor: Predictor, files: list[tuple[Path, str]], every: int, keep_pixels: bool, report: PredictReport
+    predictor: Predictor,
+    files: list[tuple[Path, str]],
+    every: int,
+    keep_pixels: bool,
+    failures: list[str],
+    advance: Callable[[float], None],
+    workers: int | None = None,
 ) -> Iterator[tuple[Sample, Array | None]]:
     def inputs() -> Iterator[tuple[Sample, Array | Path]]:
         for path, name in files:
@@ -74,23 +87,45 @@ def _detect(
                             )
                         advance(share)
             except InputError as error:
-                report.failures.append(str(error))
+                failures.append(str(error))
 
     def work(item: tuple[Sample, Array | Path]) -> tuple[Sample, Array | None] | InputError:
         try:
-            pixels = read_image(load_picture(item[1]).data) if isinstance(item[1], Path) else item[1]
+            pixels = read_any_image(item[1]) if isinstance(item[1], Path) else item[1]
         except InputError as error:
             return error
         return replace(
             item[0], width=pixels.shape[1], height=pixels.shape[0], boxes=predictor(pixels)
         ), pixels if keep_pixels else None
 
-    with progress("Predicting", len(files)) as advance:
-        for result in map_shards(work, inputs()):
-            if isinstance(result, InputError):
-                report.failures.append(str(result))
-            else:
-                yield result
+    for result in map_shards(work, inputs(), workers):
+        if isinstance(result, InputError):
+            failures.append(str(result))
+        else:
+            yield result
+
+
+def _detect_shard(model: Path, every: int, files: list[tuple[Path, str]]) -> tuple[list[Sample], list[str], int]:
+    failures: list[str] = []
+    found = _detect(Predictor(model, threads=1), files, every, False, failures, lambda share: None, 1)
+    return [sample for sample, _ in found], failures, len(files)
+
+
+def _detect_on_cluster(
+    model: Path, files: list[tuple[Path, str]], every: int, failures: list[str], advance: Callable[[float], None]
+) -> Iterator[tuple[Sample, None]]:
+    """Each machine decodes its own videos, so no frame crosses the network."""
+    kinds = groupby(files, lambda file: file[0].suffix.lower() in VIDEO_SUFFIXES)
+    shards = (shard for is_video, run in kinds for shard in batches(run, 1 if is_video else _IMAGES_PER_SHARD))
+    for samples, failed, done in map_shards(lambda shard: _detect_shard(model, every, shard), shards, anywhere=True):
+        failures += failed
+        advance(done)
+        yield from ((sample, None) for sample in samples)
+
+
+def _named(gallery: "Gallery", classes: Sequence[str], pixels: Array, boxes: Boxes) -> Boxes:
+    matches = gallery.match(cut_out(pixels, xyxy) for xyxy in boxes.xyxy)
+    return boxes.replace(class_id=[classes.index(match.label or UNKNOWN) for match in matches])
 
 
 def predict(
@@ -101,10 +136,12 @@ def predict(
     every: int = 1,
     threshold: float | None = None,
     vote: bool = False,
+    gallery: "Gallery | None" = None,
 ) -> PredictReport:
     """`out` ends in .json, .csv or a video's extension. With `vote`, an object's class is averaged along its track.
 
     JSON keeps low scores, so that AP can be computed. CSV and video hold the boxes that reach the threshold.
+    With a `gallery`, only those are written, under its classes or as unknown.
     """
     out, report, files = Path(out), PredictReport(), _media([Path(path) for path in paths])
     kind = out.suffix.lower()
@@ -122,16 +159,28 @@ def predict(
     predictor = Predictor(onnx_file, threads=0 if len(files) == 1 and not one_video else 1)
     classes, cut = predictor.classes, predictor.threshold if threshold is None else threshold
 
+    known, needs_pixels = len(classes), kind in _VIDEO_OUTPUTS or gallery is not None
+    if gallery:
+        classes = tuple(dict.fromkeys([*gallery.classes, UNKNOWN]))
+    if needs_pixels and cluster.get():
+        raise InputError("--ray", "drawing a video and naming by the gallery run on this machine only", "Leave it out.")
+
     def results() -> Iterator[tuple[Sample, Boxes, Array | None]]:
-        for video, items in groupby(
-            _detect(predictor, files, every, kind in _VIDEO_OUTPUTS, report), lambda item: item[0].source
-        ):
-            for sample, pixels in vote_along_tracks(items, len(classes)) if vote and video else items:
+        found: Iterator[tuple[Sample, Array | None]] = (
+            _detect_on_cluster(onnx_file, files, every, report.failures, advance)
+            if cluster.get()
+            else _detect(predictor, files, every, needs_pixels, report.failures, advance)
+        )
+        for video, items in groupby(found, lambda item: item[0].source):
+            for sample, pixels in vote_along_tracks(items, known) if vote and video else items:
                 sure = confident(sample.boxes or Boxes(), cut)
+                if gallery and pixels is not None:
+                    sure = _named(gallery, classes, pixels, sure)
+                    sample = replace(sample, boxes=sure)
                 report.images, report.boxes = report.images + 1, report.boxes + len(sure)
                 yield sample, sure, pixels
 
-    with whole_file(out) as partial:
+    with whole_file(out) as partial, progress("Predicting", len(files)) as advance:
         if kind == ".json":
             images = (
                 (

@@ -15,9 +15,7 @@ def next_step(project: Project) -> str:
     """The command that moves the project on."""
     if not project.value("SELECT 1 FROM samples"):
         return "add VIDEO_OR_FOLDER"
-    if not project.value(
-        "SELECT 1 FROM samples JOIN revisions r ON r.id = truth_id WHERE kind = 'boxes' AND split IS NOT 'test'"
-    ):
+    if not project.value("SELECT 1 FROM sample_counts WHERE kind = 'boxes' AND split != 'test' AND count"):
         return "label pull" if project.value("SELECT 1 FROM tasks") else "label"
     if unfinished := list_runs(project, finished=False):
         return f"train --name {unfinished[-1].name}"
@@ -34,16 +32,13 @@ def next_step(project: Project) -> str:
 def status(project: Project) -> dict[str, Any]:
     splits = {split: dict.fromkeys(_STATES, 0) for split in (*SPLITS, "none")}
     hidden: dict[str, int] = {}
-    query = """SELECT status, coalesce(nullif(split, 'gap'), 'none'), coalesce(kind, 'unlabelled'), count(*)
-               FROM samples LEFT JOIN revisions r ON r.id = truth_id GROUP BY 1, 2, 3"""
-    for state, split, kind, count in project.db.execute(query):
+    for state, split, kind, count in project.db.execute("SELECT * FROM sample_counts WHERE count"):
         if state == "kept":
             splits[split][kind] += count
         elif state != "removed":
             hidden[state] = hidden.get(state, 0) + count
-    query = """SELECT live.name, count(*) FROM samples JOIN boxes b ON b.revision_id = truth_id
-               JOIN classes c ON c.id = b.class_id
-               JOIN classes live ON live.id = c.becomes WHERE status = 'kept' AND NOT ignored GROUP BY 1"""
+    query = """SELECT live.name, sum(count) FROM box_counts JOIN classes c ON c.id = class_id
+               JOIN classes live ON live.id = c.becomes GROUP BY 1"""
     boxes = dict(project.db.execute(query))
     query = """SELECT reason, sum(count) FROM (SELECT reason, count FROM skips UNION ALL SELECT outcome, 1
                FROM downloads WHERE outcome != 'ok')

@@ -92,7 +92,8 @@ def _assemble(
         )
     if not any(sample.boxes for sample in val):
         train, val = _hold_out(project, train, len(snapshot.classes))
-        truth = set(project.column("SELECT id FROM samples WHERE truth_id IS NOT NULL"))
+        query = "SELECT s.id FROM samples s JOIN revisions r ON r.id = truth_id WHERE kind != 'class_only'"
+        truth = set(project.column(query))
         val = [sample for sample in val if sample.boxes is not None and sample.id in truth]
     if not val:
         log.warning(

@@ -22,6 +22,7 @@ from train.hardware import choose_device, use_bfloat16
 from train.models.base import Model
 from train.predictor import to_boxes
 from train.settings import TrainSettings
+from train.team import Team
 from train.weights import Tensors, load_tensors, save_tensors
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -32,6 +33,7 @@ _AVERAGING = 0.01
 _SECONDS_TO_SAVE = 2.5
 # Validation sets are small, so earlier weights must be clearly better to win over later ones.
 _CLEARLY_BETTER = 0.03
+_LEAST_TO_CHOOSE_BY = 30
 _VALIDATION_PIXELS = 80_000_000
 
 
@@ -54,6 +56,7 @@ class Trainer:
 
     def __init__(self, model: Model, data: TrainingData, settings: TrainSettings, folder: Path, started: float) -> None:
         self.data, self.settings, self.checkpoint = data, settings, folder / CHECKPOINT_FILE
+        self.team = Team()
         self.device = choose_device(settings.device)
         self.bfloat16 = use_bfloat16(self.device, settings.precision)
         self.model = model.to(self.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
@@ -106,14 +109,15 @@ class Trainer:
     def _validate(self) -> float | None:
         state, began, samples = self.state, time.monotonic(), self._validation_samples()
         ap50 = threshold = None
-        if any(sample.boxes for sample in samples):
+        if not self.team.rank and any(sample.boxes for sample in samples):
             truth = [ignore_for_every_class(sample, len(self.data.classes)) for sample in samples]
             pairing = pair_samples(
                 self.data.classes, truth, [self.detect(self.data.pixels(sample)) for sample in samples]
             )
             matches = match(pairing)
             ap50, threshold = ap50_costs(pairing, matches)[0], best_threshold(pairing, matches)
-        if ap50 is None or state.best_ap50 is None or ap50 > state.best_ap50 - _CLEARLY_BETTER:
+        too_few = len(samples) < _LEAST_TO_CHOOSE_BY
+        if too_few or ap50 is None or state.best_ap50 is None or ap50 > state.best_ap50 - _CLEARLY_BETTER:
             state.best_ap50, state.best_step, state.threshold = ap50, state.step, threshold
             self.best = {name: tensor.clone() for name, tensor in self.averaged.state_dict().items()}
         state.checks, state.check_seconds = state.checks + 1, time.monotonic() - began
@@ -121,7 +125,8 @@ class Trainer:
 
     def _share_done(self) -> float:
         if self.settings.epochs:
-            return self.state.step / math.ceil(self.settings.epochs * len(self.data.train) / self.model.frames_per_step)
+            frames_per_step = self.model.frames_per_step * self.team.size
+            return self.state.step / math.ceil(self.settings.epochs * len(self.data.train) / frames_per_step)
         budget = self.settings.seconds or 0
         return self.state.seconds / max(budget - self.state.check_seconds - _SECONDS_TO_SAVE, budget / 2)
 
@@ -140,6 +145,7 @@ class Trainer:
             )
         self.model.zero_grad()
         loss.backward()
+        self.team.average_gradients(self.model.parameters())
         if self.model.decays:
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), 5, foreach=self.device.type != "mps")
         for optimiser in self.optimisers:
@@ -151,8 +157,10 @@ class Trainer:
     def run(self) -> State:
         """Train to the end of the budget. Afterwards `averaged` holds the weights that validation chose."""
         state, settings = self.state, self.settings
-        torch.manual_seed(settings.seed + state.step)
-        batches = self.model.batches(self.data, np.random.default_rng([settings.seed, state.step]), self.detect)
+        torch.manual_seed(settings.seed + state.step + self.team.rank)
+        batches = self.model.batches(
+            self.data, np.random.default_rng([settings.seed, state.step, self.team.rank]), self.detect
+        )
         averaged, live = (
             [t for t in net.state_dict().values() if t.is_floating_point()] for net in (self.averaged, self.model)
         )
@@ -168,7 +176,8 @@ class Trainer:
                 )
                 losses.append(self._step(next(batches), peak_rate * max(rate, 0.02)))
                 torch._foreach_lerp_(averaged, live, max(_AVERAGING, state.step**-0.7) if self.model.decays else 1.0)
-                state.seconds = time.monotonic() - self.started
+                clock = time.monotonic() - self.started, state.check_seconds
+                state.seconds, state.check_seconds = self.team.from_leader(clock)
                 share = min(self._share_done(), 1)
                 advance(share - done)
                 done = share
@@ -186,6 +195,7 @@ class Trainer:
                     if finished:
                         break
                     losses, saved_at = [], state.seconds
-                    self._save()
+                    if not self.team.rank:
+                        self._save()
         self.averaged.load_state_dict(self.best)
         return state

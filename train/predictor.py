@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ METADATA_KEY = "skyloop"
 MIN_SCORE = 0.01
 MAX_OBJECTS = 100
 _MAX_OVERLAP = 0.4
+_FIX = "Give a run's model.onnx."
 _NESTED = 0.7
 _NESTED_DAMPING = 0.3
 
@@ -78,27 +80,28 @@ def confident(boxes: Boxes, threshold: float) -> Boxes:
     return boxes[np.sort(np.unique(boxes.xyxy, axis=0, return_index=True)[1])] if len(boxes) > 1 else boxes
 
 
+def open_session(onnx_file: Path | str, threads: int) -> Any:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    wanted = ("CUDAExecutionProvider", "CPUExecutionProvider")
+    providers = [name for name in wanted if name in onnxruntime.get_available_providers()]
+    try:
+        return onnxruntime.InferenceSession(str(onnx_file), options, providers=providers)
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        raise InputError(onnx_file, f"it is not a model that Skyloop wrote ({error})", _FIX) from None
+
+
 class Predictor:
     """Call it with a BGR image. It may be shared between threads; `threads` is how many each call uses."""
 
     def __init__(self, onnx_file: Path | str, *, threads: int = 0) -> None:
-        import onnxruntime
-
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 3
-        providers = [
-            name
-            for name in ("CUDAExecutionProvider", "CPUExecutionProvider")
-            if name in onnxruntime.get_available_providers()
-        ]
-        try:
-            self._session = onnxruntime.InferenceSession(str(onnx_file), options, providers=providers)
-            metadata = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA_KEY])
-        except Exception as error:  # ONNX Runtime's errors share no base class.
-            raise InputError(
-                onnx_file, f"it is not a model that Skyloop wrote ({error})", "Give a run's model.onnx."
-            ) from None
+        self._session = open_session(onnx_file, threads)
+        if (text := self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)) is None:
+            raise InputError(onnx_file, "it is not a model that Skyloop wrote", _FIX)
+        metadata = json.loads(text)
         self.classes: tuple[str, ...] = tuple(metadata["classes"])
         self.threshold: float = metadata["threshold"]
         self.input = ModelInput(**metadata["input"])

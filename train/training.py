@@ -3,6 +3,8 @@
 import json
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from itertools import count
@@ -26,6 +28,7 @@ from train.loop import CHECKPOINT_FILE, Trainer
 from train.models.base import Model, model_class
 from train.runs import ONNX_FILE, RUN_FILE, SAMPLES_FILE, WEIGHTS_FILE, Run, list_runs, open_run, run_folder
 from train.settings import TrainSettings
+from train.team import Team
 from train.weights import inherit, load_tensors, save_tensors, write_onnx
 
 CURVES_FILE = "curves.csv"
@@ -92,6 +95,7 @@ def _fit(project: Project, run: Run, settings: TrainSettings, parent: Run | None
     )
     run.save()
 
+    Team().from_leader((model, data, settings, run.folder))
     trainer = Trainer(model, data, settings, run.folder, started)
     number_format = "bfloat16" if trainer.bfloat16 else "float32"
     verb = f"Resuming {run.name} at step {trainer.state.step}" if trainer.state.step else f"Training {run.name}"
@@ -119,6 +123,17 @@ def _fit(project: Project, run: Run, settings: TrainSettings, parent: Run | None
     run.save()
     (run.folder / CHECKPOINT_FILE).unlink(missing_ok=True)
     shutil.rmtree(run.folder / _OWN_EXPORT, ignore_errors=True)
+
+
+@contextmanager
+def as_team() -> Iterator[bool]:
+    """Yield whether this process leads. Under `torchrun`, the others first help with whatever the leader trains."""
+    team = Team()
+    while team.rank and (job := team.from_leader(None)):
+        model, data, settings, folder = job
+        Trainer(model, data, settings, folder, time.monotonic()).run()
+    yield not team.rank
+    team.disband()
 
 
 def train(

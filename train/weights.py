@@ -63,23 +63,29 @@ def inherit(model: Model, weights: Tensors, class_positions: Sequence[int]) -> N
             ours[name].copy_(theirs)
 
 
-def write_onnx(model: Model, path: Path, classes: tuple[str, ...], threshold: float) -> None:
-    """The file carries its classes, threshold and input form, so it is complete by itself."""
-    form, data = model.input, io.BytesIO()
-    example = torch.zeros(1, 1 if form.grey else 3, form.size or 250, form.size or 330)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+def trace_onnx(net: torch.nn.Module, example: torch.Tensor, outputs: list[str], free_axes: dict[int, str]) -> bytes:
+    """The input is called `image`."""
+    with warnings.catch_warnings(action="ignore"):
         # The tracing exporter takes a second where the newer one takes ten, out of a budget of minutes.
         torch.onnx.export(
-            model.cpu().eval(),
+            net.cpu().eval(),
             (example,),
-            data,  # type: ignore[arg-type]
+            data := io.BytesIO(),  # type: ignore[arg-type]
             input_names=["image"],
-            output_names=["boxes", "scores"],
-            dynamic_axes=None if form.size else {"image": {2: "height", 3: "width"}},
+            output_names=outputs,
+            dynamic_axes={"image": free_axes} if free_axes else None,
             opset_version=17,
             dynamo=False,
         )
-    graph = onnx.load_from_string(data.getvalue())
+    return data.getvalue()
+
+
+def write_onnx(model: Model, path: Path, classes: tuple[str, ...], threshold: float) -> None:
+    """The file carries its classes, threshold and input form, so it is complete by itself."""
+    form = model.input
+    example = torch.zeros(1, 1 if form.grey else 3, form.size or 250, form.size or 330)
+    graph = onnx.load_from_string(
+        trace_onnx(model, example, ["boxes", "scores"], {} if form.size else {2: "height", 3: "width"})
+    )
     onnx.helper.set_model_props(graph, {METADATA_KEY: model_metadata(classes, threshold, form)})
     write_atomically(path, graph.SerializeToString())

@@ -10,7 +10,9 @@ from train.predictions import predict_samples, stored_predictions
 from train.runs import Run
 
 
-def find_suspects(project: Project, run: Run | None, *, predict: bool = True) -> list[Suspect]:
+def find_suspects(
+    project: Project, run: Run | None, *, predict: bool = True, neighbours: bool = False
+) -> list[Suspect]:
     """Likeliest first, at most one per frame. Without `predict`, only the run's stored predictions are used."""
     samples = [sample for sample in read_samples(project) if sample.boxes is not None]
     found = {}
@@ -31,6 +33,10 @@ def find_suspects(project: Project, run: Run | None, *, predict: bool = True) ->
             continue
         on_tracks = list(along_tracks(members, classes)) if source else []
         suspects += on_tracks + list(against_model(members, found, classes, bool(source)))
+    if neighbours:
+        from annotate.checks.by_neighbours import by_neighbours
+
+        suspects += by_neighbours(project)
     best: dict[int | None, Suspect] = {}
     for suspect in sorted(suspects, key=lambda suspect: -suspect.score):
         best[suspect.sample_id] = best[suspect.sample_id].backed_by(suspect) if suspect.sample_id in best else suspect

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from annotate.servers import LOOPBACK, Server, cache_folder, free_port
+from annotate.servers import LOOPBACK, Server, free_port
 from datatools.errors import ServiceError
 from datatools.executor import run_coroutine
+from datatools.files import cache_folder
 from datatools.progress import log, progress
 from datatools.store.project import Project
 

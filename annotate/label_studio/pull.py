@@ -26,12 +26,17 @@ _FIELDS = "id,data,annotations,result,was_cancelled,completed_by,updated_at"
 
 @dataclass
 class PullReport:
-    """`changed` counts annotations that are new or edited, and `withdrawn` those that were deleted."""
+    """`changed` counts annotations that are new or edited, and `withdrawn` those that were deleted.
+
+    `tracked` counts the frames that the new keyframes spread to, and `accepted` those of them that count for training.
+    """
 
     changed: int = 0
     withdrawn: int = 0
     tasks_deleted: int = 0
     conflicts: int = 0
+    tracked: int = 0
+    accepted: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
 
 
@@ -62,6 +67,8 @@ def _read_task(remote: Remote, task: dict[str, Any], emails: dict[int, str], rep
         "SELECT 1 FROM revisions WHERE sample_id = ? AND state = 'confirmed' AND origin != 'human' AND kind = 'boxes'"
     )
     was_unlabelled = not project.value(query, sample_id)
+    query = "SELECT origin FROM revisions WHERE id = (SELECT proposal_id FROM samples WHERE id = ?)"
+    machine = project.value(query, sample_id) or "model"
     classes, labels, skips = ClassList(project.classes), [], list[Skip]()
     for answer in answers:
         try:
@@ -74,7 +81,7 @@ def _read_task(remote: Remote, task: dict[str, Any], emails: dict[int, str], rep
         if boxes is None or (other and not boxes):
             continue
         origins = [
-            "model" if origin == "prediction" and was_unlabelled else "human" for origin in np.array(origins)[usable]
+            machine if origin == "prediction" and was_unlabelled else "human" for origin in np.array(origins)[usable]
         ]
         channel = f"{prefix}annotation {answer['id']}"
         gone.pop(channel, None)

@@ -11,15 +11,15 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from annotate.servers import LOCAL_ONLY_POLICY, LOOPBACK, Server, cache_folder, free_port, is_listening
+from annotate.servers import LOCAL_ONLY_POLICY, LOOPBACK, Server, free_port, is_listening
 from datatools.errors import InputError, ServiceError
-from datatools.files import write_atomically
+from datatools.files import cache_folder, write_atomically
 from datatools.progress import log, progress
 from datatools.store.project import Project
 
 VERSION = "1.23.2"
 DEFAULT_PORT = 8080
-_DATABASE = "label_studio.sqlite3"
+DATABASE = "label_studio.sqlite3"
 # The server also reads bare names such as HOST and DEBUG, so it inherits only these.
 _INHERITED = (
     "PATH",
@@ -82,7 +82,7 @@ def install() -> tuple[Path, Path]:
     """The server's command, and an empty migrated database that spares each project that minute."""
     home = cache_folder(f"label-studio-{VERSION}")
     scripts = home / ("Scripts" if sys.platform == "win32" else "bin")
-    command, template = scripts / "label-studio", home / _DATABASE
+    command, template = scripts / "label-studio", home / DATABASE
     with FileLock(f"{home}.lock"):
         if not (template.exists() and shutil.which("python", path=scripts)):
             from uv import find_uv_bin
@@ -99,7 +99,7 @@ def install() -> tuple[Path, Path]:
                 _run([find_uv_bin(), "pip", "install", "--python", home, f"label-studio=={VERSION}"])
                 advance(1)
                 _run([command, "version"], _environment(home / "first-start"))
-                (home / "first-start" / _DATABASE).replace(template)
+                (home / "first-start" / DATABASE).replace(template)
                 shutil.rmtree(home / "first-start")
     return command, template
 
@@ -144,8 +144,8 @@ def start_server(project: Project, port: int | None = None) -> Address:
             running = free_port(port or DEFAULT_PORT)
             if port and running != port:
                 raise InputError("--port", f"port {port} is in use", "Choose another, or leave it out.")
-            if not (server.folder / _DATABASE).exists():
-                write_atomically(server.folder / _DATABASE, template.read_bytes(), private=True)
+            if not (server.folder / DATABASE).exists():
+                write_atomically(server.folder / DATABASE, template.read_bytes(), private=True)
             environment = _environment(
                 server.folder,
                 USERNAME=secret["email"],

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -101,8 +102,10 @@ def read_frame_csv(path: Path, known_classes: Sequence[str] = ()) -> FrameLabels
     return FrameLabels(classes.names, np.array(frame, int), boxes, np.array(origins, object), frozenset(blank))
 
 
-def write_frame_csv(path: Path, classes: Sequence[str], frames: Iterable[tuple[int, Boxes, Sequence[str]]]) -> None:
-    """Write (frame number, boxes, each box's origin) triples."""
+def write_frame_csv(
+    path: Path, classes: Sequence[str], frames: Iterable[tuple[int, Boxes, Sequence[str]]], blank: Iterable[int] = ()
+) -> None:
+    """Write (frame number, boxes, each box's origin) triples, and a row without a box for each `blank` frame."""
     rows = (
         [
             frame,
@@ -115,4 +118,4 @@ def write_frame_csv(path: Path, classes: Sequence[str], frames: Iterable[tuple[i
         for frame, boxes, origins in frames
         for index, xywh in enumerate(boxes.xywh.round(2).tolist())
     )
-    write_table(path, [*_REQUIRED, *_OPTIONAL], rows)
+    write_table(path, [*_REQUIRED, *_OPTIONAL], chain(rows, ([frame, *[""] * 8] for frame in sorted(blank))))

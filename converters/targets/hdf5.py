@@ -10,11 +10,11 @@ from converters.targets.shards import hdf5_layer, write_shards
 
 
 def write(plan: Plan, folder: Path) -> dict[str, Any]:
-    size = plan.options.size
+    size, options = plan.options.size, plan.options
     assert size is not None
 
     def planar(records: list[Record]) -> list[bytes]:
-        return [planar_bytes(pixels) for pixels in render(records, plan.options)]
+        return [planar_bytes(pixels) for pixels in render(records, options)]
 
     for split in plan.splits:
         target = folder / split.name

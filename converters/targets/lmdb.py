@@ -35,12 +35,12 @@ def _commit(environment: lmdb.Environment, pairs: list[tuple[bytes, bytes]]) -> 
 def _write_images(plan: Plan, split: Split, folder: Path, encoding: str) -> None:
     options = plan.options
     assert options.size is not None
-    size = options.size
+    size, class_count = options.size, len(plan.classes)
 
     def serialise(records: list[Record]) -> list[tuple[bytes, Array]]:
         results = []
         for record, pixels in zip(records, render(records, options), strict=True):
-            datum = make_datum(pixels, record.label(len(plan.classes)), encoding)
+            datum = make_datum(pixels, record.label(class_count), encoding)
             message = annotate(datum, record.boxes or Boxes(), size) if options.ssd else datum
             results.append((message.SerializeToString(), pixels))
         return results

@@ -78,7 +78,7 @@ def _retry_after(response: aiohttp.ClientResponse) -> float:
 
 
 class Downloader:
-    """Use it inside `async with`, on one event loop."""
+    """Make it, use it and close it on one event loop."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
@@ -103,10 +103,7 @@ class Downloader:
             read_bufsize=2**19,
         )
 
-    async def __aenter__(self) -> "Downloader":
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
+    async def close(self) -> None:
         await self._session.close()
 
     async def _body(self, response: aiohttp.ClientResponse) -> bytes:

@@ -40,7 +40,7 @@ _BEST = """(
     WHERE id IN (SELECT max(id) FROM revisions WHERE sample_id = samples.id GROUP BY channel)
       AND kind != 'withdrawn' AND state IN ({})
     ORDER BY origin = 'human' DESC, state = 'accepted' DESC, kind != 'class_only' DESC, id DESC LIMIT 1)"""
-_SETTLE = "UPDATE samples SET truth_id = {}, proposal_id = {} WHERE id = ?".format(
+SETTLE = "UPDATE samples SET truth_id = {}, proposal_id = {} WHERE id = ?".format(
     _BEST.format("'confirmed'"), _BEST.format("'proposed', 'accepted'")
 )
 
@@ -72,6 +72,7 @@ def _box_rows(label: Label, row_ids: list[int]) -> list[tuple[object, ...]]:
 def add_labels(project: Project, labels: Iterable[Label], classes: Sequence[str]) -> list[Label]:
     """Append each label that differs from its channel's last one, and return those.
 
+    A rollback is disregarded here, so that reading an unchanged file or task again does not undo it.
     The labels' class ids index `classes`, whose new names are added to the project.
     """
     added = []
@@ -82,7 +83,8 @@ def add_labels(project: Project, labels: Iterable[Label], classes: Sequence[str]
             class_row = None if label.class_id is None else row_ids[label.class_id]
             digest = content_hash(repr((label.kind, label.state, class_row, rows)).encode())[:16]
             last = project.value(
-                "SELECT digest FROM revisions WHERE sample_id = ? AND channel = ? ORDER BY id DESC LIMIT 1",
+                "SELECT digest FROM revisions WHERE sample_id = ? AND channel = ? AND NOT restored ORDER BY "
+                "id DESC LIMIT 1",
                 label.sample_id,
                 label.channel,
             )
@@ -106,6 +108,6 @@ def add_labels(project: Project, labels: Iterable[Label], classes: Sequence[str]
                 "INSERT INTO boxes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 [(revision_id, *row) for row in rows],
             )
-            project.db.execute(_SETTLE, (label.sample_id,))
+            project.db.execute(SETTLE, (label.sample_id,))
             added.append(label)
     return added

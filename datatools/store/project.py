@@ -9,10 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import ReadWriteLock
+
 from datatools.classes import ClassList
 from datatools.errors import InputError, ProjectError
 from datatools.files import write_atomically
-from datatools.store.schema import SCHEMA, SCHEMA_VERSION
+from datatools.store.migrations import SCHEMA_VERSION, apply_migrations, migrate
+from datatools.store.schema import SCHEMA
 
 SETTINGS_FILE = "skyloop.toml"
 CATALOG_FILE = "catalog.sqlite"
@@ -24,6 +27,10 @@ _SETTINGS = """\
 # The shares that footage without a split is dealt into; the rest is train.
 val = 0.15
 test = 0.15
+
+[accept]
+# A tracked frame counts for training at this confidence or more. At 1, each waits for a person.
+tracker = 0.5
 """
 _WAIT_FOR_WRITER_S = 600
 
@@ -50,6 +57,8 @@ class Project:
         if version > SCHEMA_VERSION:
             cause = f"its schema version is {version}, and this Skyloop reads up to {SCHEMA_VERSION}"
             raise ProjectError(catalog, cause, "Upgrade Skyloop.")
+        if version < SCHEMA_VERSION:
+            migrate(self.db, catalog)
         self.db.execute("PRAGMA foreign_keys = ON")
 
     @classmethod
@@ -67,6 +76,7 @@ class Project:
             return project
         memory = sqlite3.connect(":memory:", isolation_level=None)
         memory.executescript(SCHEMA)
+        apply_migrations(memory)
         memory.executemany(
             "INSERT INTO classes VALUES (:id, :name, :id)",
             [{"id": i, "name": n} for i, n in enumerate(names)],
@@ -134,6 +144,10 @@ class Project:
     @property
     def runs_folder(self) -> Path:
         return self.root / "runs"
+
+    def images_lock(self) -> ReadWriteLock:
+        """Shared by all that store images before the catalog names them, and taken alone to delete images."""
+        return ReadWriteLock(self.private_folder("locks") / "images.db", is_singleton=False)
 
     def private_folder(self, name: str) -> Path:
         """A folder for a server's data and secrets, closed to other users."""

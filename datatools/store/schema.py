@@ -1,6 +1,4 @@
-"""The catalog's tables. `docs/project.md` explains them."""
-
-SCHEMA_VERSION = 1
+"""The catalog's tables at schema version 1, to which `migrations.py` adds. `docs/project.md` explains them."""
 
 _TABLES = """
 CREATE TABLE classes (
@@ -144,4 +142,4 @@ _APPEND_ONLY = "".join(
     for action in ("UPDATE", "DELETE")
 )
 
-SCHEMA = f"BEGIN; {_TABLES} {_APPEND_ONLY} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;"
+SCHEMA = f"BEGIN; {_TABLES} {_APPEND_ONLY} PRAGMA user_version = 1; COMMIT;"

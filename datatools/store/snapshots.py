@@ -60,12 +60,17 @@ def take_snapshot(project: Project) -> Snapshot:
     assign_splits(project)
     with project.transaction():
         leaked, classes = id_list(leaked_sample_ids(project)), json.dumps(class_rows(project))
-        digest = hashlib.sha256((classes + project.recall("project_id")).encode())
+        # Truth that no split counts is named too, or a rollback could not come back to it.
+        truth = project.value("SELECT total(truth_id) FROM samples")
+        digest = hashlib.sha256(f"{classes}{project.recall('project_id')}{truth}".encode())
         cursor = project.db.execute(_COUNTED, (leaked,))
         while rows := cursor.fetchmany(10_000):
             digest.update(repr(rows).encode())
         name = digest.hexdigest()[:12]
         if not project.value("SELECT 1 FROM snapshots WHERE name = ?", name):
-            snapshot_id = project.insert("INSERT INTO snapshots (name, classes) VALUES (?, ?)", name, classes)
+            query = (
+                "INSERT INTO snapshots (name, classes, last_revision) SELECT ?, ?, coalesce(max(id), 0) FROM revisions"
+            )
+            snapshot_id = project.insert(query, name, classes)
             project.db.execute(f"INSERT INTO snapshot_samples SELECT ?, * FROM ({_COUNTED})", (snapshot_id, leaked))
     return open_snapshot(project, name)

@@ -1,10 +1,12 @@
 """What all commands share: finding the project, common options, and printing."""
 
 import json
+import re
 import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +17,8 @@ from datatools.errors import InputError
 if TYPE_CHECKING:
     from datatools.store.project import Project
 
+_ROWS_MEASURED = 10_000
+
 
 def option(help_text: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help_text, metavar=metavar)
@@ -24,6 +28,26 @@ def argument(help_text: str) -> Any:
     return typer.Argument(help=help_text, show_default=False)
 
 
+def _join_cluster(context: typer.Context, address: str | None) -> None:
+    if address is not None and not context.resilient_parsing:
+        from pipelines.ray_cluster import on_ray
+
+        context.with_resource(on_ray(address or None))
+
+
+def with_ray_address(arguments: list[str]) -> list[str]:
+    """The parser knows no optional values, so `--ray` gets an empty one unless an address follows."""
+    following = [*arguments[1:], ""]
+    return [
+        "--ray=" if word == "--ray" and not re.fullmatch(r"auto|local|(ray://)?[\w.:\[\]-]+:\d+", after) else word
+        for word, after in zip(arguments, following, strict=False)
+    ]
+
+
+Ray = Annotated[
+    str | None,
+    typer.Option(metavar="[ADDRESS]", help="Work on a Ray cluster with shared storage.", callback=_join_cluster),
+]
 Json = Annotated[bool, option("Print the result as JSON.", "--json")]
 GivenSplit = Annotated[str | None, option("Put it in train, val or test.")]
 Tags = Annotated[list[str] | None, option("Tag the source, as site=harbour. Repeatable.", "--tag")]
@@ -87,7 +111,9 @@ def _cell(value: object) -> str:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
-    table = [[_cell(value) for value in row] for row in rows]
+    """Columns are as wide as the first rows need, so that a long table streams."""
+    cells = ([_cell(value) for value in row] for row in rows)
+    table = list(islice(cells, _ROWS_MEASURED))
     is_number = [
         all(row[column].lstrip("+-").replace(".", "").isdecimal() or row[column] == "-" for row in table)
         for column in range(len(header))
@@ -96,7 +122,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: 
     widths = [max((len(row[column]) for row in table), default=0) for column in range(len(header))]
     if title:
         print(f"\n{title}")
-    for row in table:
+    for row in chain(table, cells):
         print(
             "  ".join(
                 cell.rjust(width) if right else cell.ljust(width)

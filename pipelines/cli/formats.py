@@ -9,6 +9,7 @@ from converters.registry import READABLE, WRITABLE
 from pipelines.cli.common import (
     GivenSplit,
     Json,
+    Ray,
     Tags,
     argument,
     hint,
@@ -140,6 +141,7 @@ def export(
     snapshot: Annotated[str | None, option("Export an earlier snapshot.")] = None,
     seed: Seed = 0,
     preview: Preview = False,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Write the labelled frames as a training set or dataset, one subfolder per split.

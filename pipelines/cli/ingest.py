@@ -10,6 +10,7 @@ from datatools.errors import InputError
 from pipelines.cli.common import (
     GivenSplit,
     Json,
+    Ray,
     Tags,
     argument,
     exit_on,
@@ -94,6 +95,7 @@ def add(
     masks: Masks = None,
     lossless: Annotated[bool, option("Store frames as PNG, not as JPEG at quality 95.", "--lossless")] = False,
     tags: Tags = None,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Add footage, keeping the frames that show something new. A CSV beside a video is read with it.
@@ -193,6 +195,7 @@ def fetch(
         bool, option("Allow addresses on this machine and in private networks.", "--allow-private")
     ] = False,
     tags: Tags = None,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Download a URL list. Running it again resumes.
@@ -200,7 +203,8 @@ def fetch(
     Example: skyloop fetch fall11_urls.txt --synset n01503061=bird --per-class 500
     """
     from datatools.fetching.download import Limits
-    from pipelines.ingest.url_lists import FetchOptions, fetch
+    from pipelines.ingest.url_lists import fetch
+    from pipelines.ingest.url_worker import FetchOptions
 
     limits = Limits(connections, timeout, max_megabytes, retries, allow_private)
     wanted = {key: name or None for key, name in parse_pairs("--synset", synsets, value_needed=False).items()}

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from datatools.errors import InputError, ServiceError
+from datatools.errors import InputError, ProjectError, ServiceError
 from pipelines.cli.common import (
     Json,
     OpenBrowser,
     Port,
     argument,
     hint,
+    invocation,
     open_project,
     option,
     print_counts,
@@ -42,6 +43,8 @@ def print_push(report: "PushReport") -> None:
 
 def print_pull(report: "PullReport") -> None:
     print(f"Pulled {report.changed} new or edited annotations; {report.withdrawn} were deleted.")
+    if report.tracked:
+        print(f"The tracker carried them to {report.tracked} frames, of which {report.accepted} count for training.")
     if report.tasks_deleted:
         print(f"{report.tasks_deleted} tasks were deleted in Label Studio. Their labels are kept here.")
     if report.conflicts:
@@ -84,7 +87,7 @@ def start(port: Port = None, as_json: Json = False) -> None:
 
 @label_commands.command()
 def push(
-    limit: Annotated[int | None, option("Only this many new frames.", "--next")] = None,
+    limit: Annotated[int | None, option("Only so many new frames: those that teach the most.", "--next")] = None,
     everything: Annotated[bool, option("Labelled frames too, for review.", "--all")] = False,
     ids: Annotated[str | None, option("These samples, as 4,8,15, into the tab of frames to fix.")] = None,
     run: Annotated[str | None, option("The run whose predictions are offered; by default the best.")] = None,
@@ -107,13 +110,15 @@ def push(
 
 
 @label_commands.command()
-def pull(as_json: Json = False) -> None:
+def pull(
+    track: Annotated[bool, option("Track new keyframes to their neighbours.")] = True, as_json: Json = False
+) -> None:
     """Fetch the boxes that were drawn, changed or deleted."""
     from pipelines.labelling import pull
     from train.runs import best_run
 
     project = open_project()
-    report = pull(project)
+    report = pull(project, track=track)
     print_json(vars(report)) if as_json else print_pull(report)
     hint("retrain" if best_run(project) else "train")
 
@@ -174,9 +179,15 @@ def watch(
     """
     from pipelines.watch.server import watch
 
-    with watch(open_project(), source, run, port=port) as url, suppress(KeyboardInterrupt):
+    try:
+        project = open_project()
+    except ProjectError:
+        if run or invocation.folder:
+            raise
+        project = None
+    with watch(project, source, run, port=port) as url, suppress(KeyboardInterrupt):
         print(url, flush=True)
-        say("Space pauses, and S saves the frame into the project. Ctrl-C ends the player.")
+        say("Space pauses; then pick a class or draw a box to follow. S saves the frame. Ctrl-C ends the player.")
         show_in_browser(url, open_browser)
         while not threading.Event().wait(1):
             pass

@@ -12,8 +12,8 @@ from typing import Annotated
 import typer
 
 from datatools.errors import SkyloopError
-from pipelines.cli import formats, ingest, labelling, project, scoring, training
-from pipelines.cli.common import invocation, option, say
+from pipelines.cli import formats, ingest, labelling, naming, prelabelling, project, scoring, training, upkeep
+from pipelines.cli.common import invocation, option, say, with_ray_address
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -21,9 +21,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (project, ingest, formats, labelling, training, scoring):
+for module in (project, ingest, formats, labelling, prelabelling, training, scoring, upkeep):
     app.add_typer(module.commands)
 app.add_typer(labelling.label_commands, name="label")
+app.add_typer(naming.gallery_commands, name="gallery")
+app.add_typer(naming.committee_commands, name="committee")
 app.add_typer(project.class_commands, name="classes")
 
 
@@ -59,11 +61,13 @@ def run(arguments: list[str] | None = None) -> int:
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
     try:
-        app(arguments, prog_name="skyloop")
+        app(with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="skyloop")
     except SystemExit as end:
         return end.code if isinstance(end.code, int) else 1
     except SkyloopError as error:
         say(f"Error: {error}")
+    except MemoryError:
+        say("Error: the input does not fit into memory. Split it, or close other programs.")
     except OSError as error:
         say(
             f"Error: {error.filename or 'the system'}: {error.strerror or error}. Check the path, "

@@ -188,13 +188,16 @@ def exclude(
 def check(
     run: Annotated[str | None, option("The run to compare labels with; by default the best.")] = None,
     model: Annotated[bool, option("Also compare the labels with a model's predictions.")] = True,
+    neighbours: Annotated[
+        bool | None, option("Also compare each box with its look-alikes; on once there is a gallery.")
+    ] = None,
     top: Annotated[int, option("How many suspect labels to print.")] = 20,
     as_json: Json = False,
 ) -> None:
     """Check the store and the splits, and rank suspect labels. Fails on damage or a leak."""
     from pipelines.checking import check
 
-    report = check(open_project(), run, use_model=model)
+    report = check(open_project(), run, use_model=model, neighbours=neighbours)
     conflicts = [
         {"id": c.sample_id, "name": c.name, "counts": c.author, "differs": c.other_author} for c in report.conflicts
     ]

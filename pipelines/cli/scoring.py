@@ -8,6 +8,7 @@ import typer
 from datatools.errors import InputError
 from pipelines.cli.common import (
     Json,
+    Ray,
     RunName,
     argument,
     exit_on,
@@ -37,12 +38,15 @@ def predict(
     every: Annotated[int, option("Only every Nth frame of a video.")] = 1,
     threshold: Annotated[float | None, option("For CSV and video; by default the run's own.")] = None,
     vote: Annotated[bool, option("On video, judge each object by its track so far.")] = True,
+    gallery: Annotated[bool, option("Name what is found after the project's gallery.", "--gallery")] = False,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Find objects in images and videos.
 
     Example: skyloop predict first flight.mp4 --out boxes.mp4
     """
+    from annotate.gallery.gallery import Gallery
     from pipelines.predicting import predict
     from train.runs import ONNX_FILE, open_run
 
@@ -54,6 +58,7 @@ def predict(
         every=every,
         threshold=threshold,
         vote=vote,
+        gallery=Gallery(open_project()) if gallery else None,
     )
     print_json(vars(report)) if as_json else print(
         f"Found {report.boxes:,} objects in {report.images:,} images. Wrote {out}."

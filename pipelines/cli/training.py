@@ -111,7 +111,11 @@ def train(
         precision,
         _model_options(options),
     )
-    _print_round(train_round(open_project(), settings, name, started=started), as_json)
+    from train.training import as_team
+
+    with as_team() as leads:
+        if leads:
+            _print_round(train_round(open_project(), settings, name, started=started), as_json)
 
 
 @commands.command()

@@ -12,6 +12,7 @@ from datatools.splits.series import join_series, series_key
 from datatools.store.images import StoredImage, register_image, store_picture
 from datatools.store.labels import Label, add_labels
 from datatools.store.project import Project
+from datatools.store.removal import restore_source
 from datatools.store.sources import record_skips
 from datatools.tidy import fit_to_image
 from pipelines.ingest.options import AddReport
@@ -103,15 +104,18 @@ def add_photos(
         ), skips
 
     series: set[str] = set()
-    for batch in batches(track(map_items(store, samples), "Adding images", len(samples)), _PHOTOS_PER_COMMIT):
-        photos, skips = [photo for photo, _ in batch if photo], [skip for _, found in batch for skip in found]
-        with project.transaction():
-            commit_photos(project, source_id, photos, classes, report)
-            record_skips(project, source_id, skips)
-        report.count(skips)
-        report.seen += len(batch)
-        series |= {photo.series for photo in photos if photo.series}
+    results = track(map_items(store, samples, anywhere=True), "Adding images", len(samples))
+    with project.images_lock().read_lock():
+        for batch in batches(results, _PHOTOS_PER_COMMIT):
+            photos, skips = [photo for photo, _ in batch if photo], [skip for _, found in batch for skip in found]
+            with project.transaction():
+                commit_photos(project, source_id, photos, classes, report)
+                record_skips(project, source_id, skips)
+            report.count(skips)
+            report.seen += len(batch)
+            series |= {photo.series for photo in photos if photo.series}
     with project.transaction():
+        report.added += restore_source(project, source_id)
         join_series(project, sorted(series))
 
 

@@ -3,70 +3,27 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
-from converters.box_list import BoxList
-from converters.documents import load_xml
 from converters.formats.url_lists import Entry, read_url_list
-from converters.formats.voc import parse_annotation
-from datatools.boxes import Boxes
 from datatools.classes import ClassList
-from datatools.errors import InputError, require_choice, require_range
-from datatools.executor import core_count, run_coroutine
-from datatools.fetching.download import DEFAULT_CONNECTIONS, PRIVATE, Downloader, Failed, Limits
+from datatools.executor import Cluster, cluster, run_coroutine
+from datatools.fetching.download import DEFAULT_CONNECTIONS, PRIVATE
 from datatools.fetching.synsets import resolve_synsets
-from datatools.files import content_hash, require_path, safe_name, walk_files
-from datatools.images import BadImage, load_picture
+from datatools.files import require_path, walk_files
 from datatools.progress import log, progress
-from datatools.samples import SPLITS, Sample, Skip
-from datatools.store.images import store_picture
+from datatools.samples import Skip
 from datatools.store.project import Project
 from datatools.store.sources import ensure_source, record_skips
-from datatools.tidy import fit_to_image
 from pipelines.ingest.options import AddReport
 from pipelines.ingest.photos import Photo, commit_photos
+from pipelines.ingest.url_worker import FetchOptions, Job, Outcome, Worker, on_cluster
 
-# Content hashes of Flickr's two "photo unavailable" pictures.
-_KNOWN_PLACEHOLDERS = {"258813f6cb1848bff71e41ecf4a5fea7", "6f38049c08670c05cf14fc02d1fbcc84"}
 # A photo may be mirrored once or twice. What this many URLs return is somebody's error picture.
 PLACEHOLDER_URLS = 4
-_MIN_SIDE_PX = 8
 _WAITING_PER_CONNECTION = 8
 _SECONDS_PER_COMMIT = 0.5
-
-
-@dataclass(frozen=True)
-class FetchOptions:
-    """`synsets` maps an id or a name to its class, or to None for its own name. `boxes` is a folder of ImageNet XML."""
-
-    class_name: str | None = None
-    empty: bool = False
-    synsets: Mapping[str, str | None] = field(default_factory=dict)
-    synset_names: Path | None = None
-    per_class: int | None = None
-    boxes: Path | None = None
-    split: str | None = None
-    retry: bool = False
-    limits: Limits = field(default_factory=Limits)
-    tags: Mapping[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        require_range("--per-class", self.per_class, 1)
-        require_choice("--split", self.split or "train", SPLITS)
-        if self.empty and (self.class_name or self.boxes):
-            raise InputError("--empty", "it contradicts --class and --boxes", "Give one or the other.")
-
-
-@dataclass(frozen=True)
-class _Outcome:
-    url: str
-    quota: str
-    photo: Photo | None = None
-    failure: Failed | None = None
-    skips: tuple[Skip, ...] = ()
 
 
 class _Fetch:
@@ -89,55 +46,12 @@ class _Fetch:
         self.have = Counter[str](dict(project.db.execute(query, (self.source_id,))))
         self.waiting: dict[str, str] = {}
         self.under_way = Counter[str]()
-        self.finished: list[_Outcome] = []
+        self.finished: list[Outcome] = []
 
     def _class_of(self, entry: Entry) -> str:
         return self.synsets.get(entry.image_id[:9]) or self.options.class_name or entry.class_name
 
-    def _labels(self, entry: Entry, sample: Sample, class_id: int | None, skips: list[Skip]) -> Sample:
-        if self.options.empty:
-            return replace(sample, boxes=Boxes())
-        if class_id is None or (path := self.xml.get(entry.image_id)) is None:
-            return replace(sample, class_id=class_id)
-        try:
-            (width, height), objects = parse_annotation(load_xml(path), path, "zero-based")
-        except InputError as error:
-            skips.append(Skip(path.name, "box file that cannot be read", error.cause))
-            return replace(sample, class_id=class_id)
-        boxes = BoxList()
-        for name, xyxy, _ in objects:
-            boxes.add(
-                xyxy,
-                found if (found := self.classes.find(self.synsets.get(name, name))) is not None else class_id,
-            )
-        return replace(sample, width=round(width), height=round(height), boxes=boxes.build() or None, class_id=class_id)
-
-    def _check(self, entry: Entry, quota: str, class_id: int | None, data: bytes) -> _Outcome:
-        """Runs on a worker thread."""
-        assert entry.url
-        try:
-            picture = load_picture(data, entry.url)
-        except BadImage as error:
-            raise Failed("HTML page" if data.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"<" else error.reason) from None
-        if min(picture.width, picture.height) < _MIN_SIDE_PX or (
-            len(data) < 2**14 and content_hash(data) in _KNOWN_PLACEHOLDERS
-        ):
-            raise Failed("placeholder")
-        stem = safe_name(entry.image_id or PurePosixPath(entry.url.partition("?")[0]).stem)
-        skips: list[Skip] = []
-        sample = self._labels(
-            entry, Sample(f"{stem}.{picture.extension}", 0, 0, split=self.options.split), class_id, skips
-        )
-        sample = fit_to_image(sample, (picture.width, picture.height), picture.exif_orientation, skips)
-        sample = replace(sample, class_id=None) if sample.boxes else sample
-        return _Outcome(
-            entry.url,
-            quota,
-            Photo(sample, store_picture(self.project.images_folder, picture)),
-            skips=tuple(skips),
-        )
-
-    def _verdict(self, outcome: _Outcome, photos: dict[str, Photo]) -> str:
+    def _verdict(self, outcome: Outcome, photos: dict[str, Photo]) -> str:
         """Tell a new image from a copy and from a placeholder, taking a placeholder's first arrival back."""
         assert outcome.photo
         project, digest = self.project, outcome.photo.image.hash
@@ -212,22 +126,27 @@ class _Fetch:
                 else:
                     yield entry, quota
 
-    async def run(self, advance: Callable[[float], None]) -> None:
-        limits, per_class, loop = self.options.limits, self.options.per_class, asyncio.get_running_loop()
-        window = _WAITING_PER_CONNECTION * (limits.connections or DEFAULT_CONNECTIONS)
+    def _job(self, entry: Entry, quota: str) -> Job:
+        name, box_file = None if self.options.empty else self._class_of(entry), self.xml.get(entry.image_id)
+        class_id, class_ids = self.classes.add(name) if name else None, {}
+        if box_file:
+            class_ids = {name.casefold(): key for key, name in enumerate(self.classes.names)}
+            class_ids |= {
+                s: class_ids[name.casefold()] for s, name in self.synsets.items() if name.casefold() in class_ids
+            }
+        return Job(entry, quota, class_id, box_file, class_ids)
+
+    async def run(self, advance: Callable[[float], None], machines: Cluster | None) -> None:
+        options, per_class, folder = self.options, self.options.per_class, self.project.images_folder
+        at_once = options.limits.connections or DEFAULT_CONNECTIONS * (machines.machines if machines else 1)
+        window, local = _WAITING_PER_CONNECTION * at_once, Worker(options, folder)
+        work = on_cluster(machines, options, folder) if machines else local
         tasks: set[asyncio.Task[None]] = set()
         done: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
         committed_at = time.monotonic()
 
-        async def fetch_one(entry: Entry, quota: str, class_id: int | None) -> None:
-            assert entry.url
-            try:
-                data = await downloader.get(entry.url)
-                # Holding a slot while checking keeps bodies from piling up in memory.
-                async with downloader.slots:
-                    outcome = await loop.run_in_executor(pool, self._check, entry, quota, class_id, data)
-            except Failed as failure:
-                outcome = _Outcome(entry.url, quota, failure=failure)
+        async def fetch_one(job: Job) -> None:
+            outcome = await work(job)
             self.finished.append(outcome)
             advance(1)
 
@@ -240,44 +159,34 @@ class _Fetch:
                 self.commit()
                 committed_at = time.monotonic()
 
-        with ThreadPoolExecutor(core_count()) as pool:
-            async with Downloader(limits) as downloader:
-                try:
-                    for entry, quota in self._untried():
-                        # Near a class's number, this URL is only needed if one under way fails.
-                        while (
-                            per_class
-                            and self.under_way[quota]
-                            and self.have[quota] + self.under_way[quota] >= per_class
-                        ):
-                            await wait_for_one(commit=True)
-                        if per_class and self.have[quota] >= per_class:
-                            continue
-                        while len(tasks) >= window:
-                            await wait_for_one()
-                        name = None if self.options.empty else self._class_of(entry)
-                        self.waiting[entry.url or ""] = quota
-                        self.under_way[quota] += 1
-                        tasks.add(
-                            task := asyncio.create_task(
-                                fetch_one(entry, quota, self.classes.add(name) if name else None)
-                            )
-                        )
-                        task.add_done_callback(done.put_nowait)
-                    while tasks:
-                        await wait_for_one()
-                finally:
-                    for task in tasks:
-                        task.cancel()
-                    await asyncio.gather(*tasks, return_exceptions=True)
-                    self.commit()
+        try:
+            for entry, quota in self._untried():
+                # Near a class's number, this URL is only needed if one under way fails.
+                while per_class and self.under_way[quota] and self.have[quota] + self.under_way[quota] >= per_class:
+                    await wait_for_one(commit=True)
+                if per_class and self.have[quota] >= per_class:
+                    continue
+                while len(tasks) >= window:
+                    await wait_for_one()
+                self.waiting[entry.url or ""] = quota
+                self.under_way[quota] += 1
+                tasks.add(task := asyncio.create_task(fetch_one(self._job(entry, quota))))
+                task.add_done_callback(done.put_nowait)
+            while tasks:
+                await wait_for_one()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await local.close()
+            self.commit()
 
 
 def fetch(project: Project, url_list: Path | str, options: FetchOptions | None = None) -> AddReport:
     """Download the URLs that have no outcome yet. Running it again resumes."""
     before, job = project.classes, _Fetch(project, Path(url_list), options or FetchOptions())
-    with progress("Fetching", None) as advance:
-        run_coroutine(job.run(advance))
+    with progress("Fetching", None) as advance, project.images_lock().read_lock():
+        run_coroutine(job.run(advance, cluster.get()))
     job.report.skipped = +job.report.skipped
     if job.report.skipped[PRIVATE]:
         log.warning("Some URLs lead into a private network. Add --allow-private if you trust the list.")

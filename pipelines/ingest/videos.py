@@ -3,22 +3,24 @@
 import json
 import threading
 from bisect import bisect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from converters.formats.frame_csv import TRUTH_ORIGINS, FrameLabels, read_frame_csv
 from datatools.boxes import Boxes
 from datatools.errors import InputError
-from datatools.executor import core_count, map_shards
+from datatools.executor import cluster, core_count, map_shards
 from datatools.files import content_hash
 from datatools.progress import log, progress
 from datatools.samples import Skip
 from datatools.store.images import register_image
 from datatools.store.labels import Label, add_labels
 from datatools.store.project import Project
+from datatools.store.removal import restore_source
 from datatools.store.sources import ensure_source, record_skips
 from datatools.video import VideoReader
 from pipelines.ingest.options import AddOptions, AddReport
@@ -83,7 +85,9 @@ def _plan(
         json.dumps({k: v for k, v in choice.items() if k not in ("empty", "labels", "tags")}).encode()
     )
     done = project.value("SELECT 1 FROM passes WHERE source_id = ? AND settings = ?", source_id, settings)
-    stored = frozenset(project.column("SELECT frame FROM samples WHERE source_id = ?", source_id))
+    stored = frozenset(
+        project.column("SELECT frame FROM samples WHERE source_id = ? AND status != 'removed'", source_id)
+    )
     job = VideoJob(path, project.images_folder, options, frozenset(keyframes), stored, threads)
     return _Plan(job, identity, settings, bool(done), label_path, labels)
 
@@ -124,7 +128,7 @@ def _commit(project: Project, plan: _Plan, result: VideoResult | None, report: A
         skips.append(Skip(str(path), "copy of a video that is in the project", location))
     if result is not None:
         added = insert_frames(project, source_id, path.stem, result.kept)
-        report.added += added
+        report.added += added + restore_source(project, source_id)
         report.seen += result.frames_seen
         query = "UPDATE sources SET frame_count = coalesce(?, frame_count), fps = ? WHERE id = ?"
         project.db.execute(query, (result.frame_count, result.fps, source_id))
@@ -187,9 +191,19 @@ def _share_cores(paths: list[Path]) -> tuple[int, int]:
     return workers, 1 if workers == cores else min(cores // workers + 1, max(_MAX_DECODER_THREADS // workers, 2))
 
 
+def _read(plan: _Plan, advance: Callable[[float], None]) -> tuple[_Plan, VideoResult | InputError | None]:
+    if plan.done_before:
+        advance(1)
+        return plan, None
+    try:
+        return plan, read_video(plan.job, advance)
+    except InputError as error:
+        return plan, error
+
+
 def add_videos(project: Project, videos: Mapping[Path, Path | None], options: AddOptions, report: AddReport) -> None:
     """Add videos, each with its label file or None. Short clips get a core each; long ones share all."""
-    workers, threads = _share_cores(list(videos))
+    workers, threads = (1, 1) if cluster.get() else _share_cores(list(videos))
     stopped = threading.Event()
 
     def plans() -> Iterator[_Plan]:
@@ -200,7 +214,7 @@ def add_videos(project: Project, videos: Mapping[Path, Path | None], options: Ad
             except (InputError, OSError) as error:
                 report.failures.append(str(error))
 
-    with progress("Adding videos", len(videos)) as show, ExitStack() as cleanup:
+    with progress("Adding videos", len(videos)) as show, project.images_lock().read_lock(), ExitStack() as cleanup:
         cleanup.callback(stopped.set)
 
         def advance(share: float) -> None:
@@ -209,16 +223,11 @@ def add_videos(project: Project, videos: Mapping[Path, Path | None], options: Ad
                 raise CancelledError
             show(share)
 
-        def work(plan: _Plan) -> tuple[_Plan, VideoResult | InputError | None]:
-            if plan.done_before:
-                advance(1)
-                return plan, None
-            try:
-                return plan, read_video(plan.job, advance)
-            except InputError as error:
-                return plan, error
-
-        for plan, result in map_shards(work, plans(), workers):
+        # Another machine cannot move the bar, so there it moves by whole videos.
+        remote = cluster.get() is not None
+        work = partial(_read, advance=(lambda share: None) if remote else advance)
+        for plan, result in map_shards(work, plans(), workers, anywhere=True):
+            show(remote)
             if isinstance(result, InputError):
                 report.failures.append(str(result))
                 continue
@@ -237,7 +246,7 @@ def add_labelled_video(
     """Add exactly the frames that `labels` speaks of."""
     plan = _plan(project, path, label_path, labels, options, 0)
     job = replace(plan.job, keyframes=frozenset(labels.frames.tolist()) | labels.blank, keyframes_only=True)
-    with progress(f"Adding {path.name}", 1) as advance:
+    with progress(f"Adding {path.name}", 1) as advance, project.images_lock().read_lock():
         result = None if job.keyframes <= job.stored else read_video(job, advance)
-    with project.transaction():
-        _commit(project, replace(plan, job=job, settings="labelled frames"), result, report)
+        with project.transaction():
+            _commit(project, replace(plan, job=job, settings="labelled frames"), result, report)

@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import fiftyone.operators as foo
@@ -10,19 +11,28 @@ from fiftyone.operators import types
 
 from annotate.fifty_one.app import PROJECT_VARIABLE, SHOWN_VARIABLE
 from annotate.fifty_one.dataset import Shown, refresh
+from annotate.fifty_one.documents import stable_id
+from annotate.gallery.embedding import Embedding
+from datatools.boxes import xywh_to_xyxy
 from datatools.errors import SkyloopError
+from datatools.images import read_image
 from datatools.store.project import Project
 from datatools.store.samples import set_status
 from pipelines.ingest.add import add_around
 from pipelines.labelling import push
+from train.embeddings.embedder import cut_out
+
+_LOOK_ALIKES = 50
+
+
+def _selection(ctx: Any) -> Any:
+    ids = [ctx.current_sample] if ctx.current_sample else ctx.selected
+    return ctx.view.select(ids) if ids else None
 
 
 def _selected_ids(ctx: Any) -> list[int]:
-    if ctx.current_sample:
-        chosen = ctx.view.select([ctx.current_sample])
-    else:
-        chosen = ctx.view.select(ctx.selected) if ctx.selected else None
-    return list(dict.fromkeys(chosen.values("skyloop_id"))) if chosen is not None else []
+    chosen = _selection(ctx)
+    return [] if chosen is None else list(dict.fromkeys(chosen.values("skyloop_id")))
 
 
 class _Action(foo.Operator):
@@ -88,6 +98,32 @@ class TakeMoreFrames(_Action):
         return f"Added {add_around(project, ids).added} frames.", None
 
 
+class MoreLikeThis(_Action):
+    key, label, icon = "more_like_this", "More like this", "image_search"
+
+    def execute(self, ctx: Any) -> None:
+        crops = []
+        for sample in _selection(ctx) or ():
+            fields = (sample[name] for name in ("truth", "predictions", "proposals") if sample.has_field(name))
+            if field := next((field for field in fields if field and getattr(field, "detections", True)), None):
+                image = read_image(Path(sample.filepath))
+                for box in getattr(field, "detections", [field]):
+                    crops.append(cut_out(image, xywh_to_xyxy(box.bounding_box)[0] * (image.shape[1::-1] * 2)))
+        if not crops:
+            ctx.ops.notify("Select frames or patches that have a box.", variant="warning")
+            return
+        try:
+            with closing(Project(os.environ[PROJECT_VARIABLE])) as project:
+                found = Embedding(project).more_like(crops, _LOOK_ALIKES)
+        except SkyloopError as error:
+            ctx.ops.notify(str(error), variant="error")
+            return
+        ids = list(dict.fromkeys(str(stable_id(ctx.dataset.name, box.sample_id)) for box, _ in found))
+        ctx.ops.clear_selected_samples()
+        ctx.ops.set_view(ctx.dataset.select(ids, ordered=True))
+        ctx.ops.notify(f"The {len(ids)} frames with the most alike boxes.", variant="success")
+
+
 def register(plugin: Any) -> None:
-    for operator in (SendToLabelStudio, ExcludeFrames, TakeMoreFrames):
+    for operator in (SendToLabelStudio, ExcludeFrames, TakeMoreFrames, MoreLikeThis):
         plugin.register(operator)

@@ -1,5 +1,5 @@
 name: "@skyloop/loop"
-description: Send frames to Label Studio, exclude them, or take more from around them
+description: Send frames to Label Studio, exclude them, take more from around them, or find look-alikes
 version: 1.0.0
 fiftyone:
   version: "*"
@@ -7,3 +7,4 @@ operators:
   - send_to_label_studio
   - exclude_frames
   - take_more_frames
+  - more_like_this

@@ -1,0 +1,1 @@
+"""A committee of small networks that may abstain, at a bounded error rate."""

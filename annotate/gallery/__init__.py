@@ -1,0 +1,1 @@
+"""Naming objects after their nearest reference image."""

@@ -1,0 +1,1 @@
+"""Boxes from nothing but a class name, a phrase or motion."""

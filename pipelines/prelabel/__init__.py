@@ -1,0 +1,1 @@
+"""`prelabel` and `track`: a machine proposes boxes, for a person to confirm."""

@@ -1,0 +1,1 @@
+"""Embeddings: a vector for each crop, such that like objects lie near each other."""
