@@ -22,9 +22,10 @@ lint: install
 
 test: lint
 	$(BIN)/python -m tests.get_browser
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-peers: install
+	$(BIN)/python -m pip install --editable '.[transformers]'
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/pytest -m peers
 

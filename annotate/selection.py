@@ -70,11 +70,13 @@ def _greedy(project: Project, pool: list[Sample], worth: Array, count: int) -> l
     free, chosen = np.ones(len(pool), bool), list[int]()
     while free.any() and len(chosen) < count:
         fresh = np.nan_to_num(apart_s / (apart_s + _STALE_AFTER_S), nan=0.5)
-        merit = worth * fresh * (0.3 + unlike / (unlike + 100)) / np.sqrt(1 + neighbours)
+        merit = worth * fresh * (0.3 + unlike / (unlike + 100)) / (1 + neighbours)
         chosen.append(best := int(np.argmax(np.where(free, merit, -1))))
         beside, gap_s = recording == recording[best], np.abs(time_s - time_s[best])
         difference = np.abs(looks - looks[best])
-        free &= (difference.max(axis=1) > _SAME_CELL) & ~(beside & (gap_s < _SAME_MOMENT_S))
+        # Two flights before one camera may differ by little more than a faint speck.
+        same = np.where(beside | np.isnan(gap_s), _SAME_CELL, _SAME_CELL / 3)
+        free &= (difference.max(axis=1) > same) & ~(beside & (gap_s < _SAME_MOMENT_S))
         unlike = np.minimum(unlike, np.sqrt(np.einsum("ij,ij->i", difference, difference)))
         apart_s[beside] = np.minimum(apart_s, gap_s)[beside]
         neighbours[beside] += 1

@@ -133,6 +133,10 @@ class Server:
                         family := [process for process in family if _is_alive(process)]
                     ) and time.monotonic() < deadline:
                         time.sleep(0.05)
+            # A process counts as ended a moment before its last thread has let go of the port.
+            deadline = time.monotonic() + 2
+            while is_listening(found[1]) and time.monotonic() < deadline:
+                time.sleep(0.02)
         self._record.unlink(missing_ok=True)
         return found is not None
 

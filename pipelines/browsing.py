@@ -7,7 +7,6 @@ from pathlib import Path
 from annotate.fifty_one.app import App, run_app
 from datatools.errors import InputError
 from datatools.store.project import Project
-from train.evaluation.of_runs import evaluate_runs
 from train.runs import open_run
 
 
@@ -25,9 +24,6 @@ def browse(
     if against and not run:
         raise InputError("--against", "there is no run to compare", "Name both: `skyloop browse RUN --against OTHER`.")
     runs = [open_run(project, name) for name in (run, against) if name]
-    if runs:
-        # Here, the predictions get a progress bar and a fault gets its message. The App then finds them stored.
-        evaluate_runs(project, runs, split, allow_seen=allow_seen)
     plugins = Path(__file__).with_name("fiftyone_plugins")
     with run_app(project, [run.name for run in runs], split, allow_seen=allow_seen, port=port, plugins=plugins) as app:
         yield app

@@ -1,8 +1,10 @@
 import json
+import os
 import shutil
 from dataclasses import dataclass
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from datatools.store.project import Project
@@ -62,13 +64,17 @@ def trained_original(tmp_path_factory):
     from pipelines.rounds import train_round
     from train.settings import TrainSettings
 
-    folder = tmp_path_factory.mktemp("trained")
-    render_footage(folder / "footage")
-    made = Project.create(folder / "project", CLASSES)
-    add(made, [folder / "footage" / "flights"], AddOptions(split="train", every=6))
-    add(made, [folder / "footage" / "test"], AddOptions(split="test", tags={"site": "hills"}))
-    train_round(made, TrainSettings(epochs=8), "first")
-    made.close()
+    base = tmp_path_factory.getbasetemp()
+    # The workers of one test run share it.
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained"
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "project" / "runs" / "first" / "model.onnx").exists():
+            render_footage(folder / "footage")
+            made = Project.create(folder / "project", CLASSES)
+            add(made, [folder / "footage" / "flights"], AddOptions(split="train", every=6))
+            add(made, [folder / "footage" / "test"], AddOptions(split="test", tags={"site": "hills"}))
+            train_round(made, TrainSettings(epochs=8), "first")
+            made.close()
     return folder
 
 

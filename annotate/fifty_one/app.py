@@ -2,9 +2,10 @@
 
 import json
 import os
+import pickle
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import Popen
@@ -79,8 +80,19 @@ def run_app(
         )
         cleanup.enter_context(process)
         cleanup.callback(server.stop)
+        from annotate.fifty_one.content import Shown, build_content
+        from annotate.gallery.embedding import Embedding, is_in_use
+
+        # Here, slow work gets a progress bar and a fault gets its message.
+        content = build_content(project, Shown(list(runs), split, allow_seen))
+        if is_in_use(project):
+            Embedding(project).index_boxes()
         if mongo_port:
             mongo_server(project).wait_until(lambda: is_listening(mongo_port))
+        assert process.stdin
+        with suppress(BrokenPipeError):
+            process.stdin.write(pickle.dumps(content))
+            process.stdin.flush()
         server.wait_until(lambda: (server.folder / READY_FILE).exists() and is_listening(app_port))
         ready = json.loads((server.folder / READY_FILE).read_text("utf-8"))
         yield App(

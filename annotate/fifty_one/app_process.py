@@ -1,18 +1,21 @@
-"""The App's own process: refresh the dataset, then serve it until standard input closes.
+"""The App's own process: take the content from standard input, and serve it until that closes.
 
 FiftyOne reads its settings once, on import, so it cannot share a process with the user's code.
 """
 
 import asyncio
+import gc
 import json
 import os
+import pickle
 import sys
 import threading
 from dataclasses import asdict
 from pathlib import Path
+from queue import Queue
 from typing import Any
 
-from annotate.fifty_one.app import PROJECT_VARIABLE, READY_FILE, SHOWN_VARIABLE
+from annotate.fifty_one.app import PROJECT_VARIABLE, READY_FILE
 from annotate.fifty_one.mongo import mongo_server
 from annotate.servers import LOCAL_ONLY_POLICY, LOOPBACK
 from datatools.files import write_atomically
@@ -50,24 +53,31 @@ def _guarded(app: Any, home: str) -> Any:
     return guard
 
 
-def _leave_with_parent(root: str) -> None:
-    sys.stdin.read()
-    mongo_server(Project(root)).stop()
-    os._exit(0)
+def _listen_to_parent(root: str, inbox: Queue[Any]) -> None:
+    try:
+        inbox.put(pickle.load(sys.stdin.buffer))
+        sys.stdin.buffer.read()
+    finally:
+        mongo_server(Project(root)).stop()
+        os._exit(0)
 
 
 def main() -> None:
-    root, port = os.environ[PROJECT_VARIABLE], int(sys.argv[1])
-    threading.Thread(target=_leave_with_parent, args=(root,), daemon=True).start()
+    root, port, inbox = os.environ[PROJECT_VARIABLE], int(sys.argv[1]), Queue[Any]()
+    threading.Thread(target=_listen_to_parent, args=(root, inbox), daemon=True).start()
+    # Loading FiftyOne makes a million objects that all stay, and the collector would scan them again and again.
+    gc.disable()
 
     from fiftyone.server.app import app
     from fiftyone.server.events import set_port
     from hypercorn.asyncio import serve
     from hypercorn.config import Config
 
-    from annotate.fifty_one.dataset import Shown, refresh
+    from annotate.fifty_one.dataset import refresh
 
-    refreshed = refresh(Project(root), Shown(**json.loads(os.environ[SHOWN_VARIABLE])))
+    refreshed = refresh(Project(root), inbox.get())
+    gc.freeze()
+    gc.enable()
     page = f"/datasets/{refreshed.dataset}?view={refreshed.first_view}"
     write_atomically(Path(READY_FILE), json.dumps(asdict(refreshed) | {"page": page}))
     config = Config()

@@ -1,8 +1,6 @@
 """Keeping the project's FiftyOne dataset current. Only what changed is written, and users' own work stays."""
 
-import hashlib
 import random
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -11,15 +9,14 @@ import fiftyone as fo
 from fiftyone.core.odm import get_db_conn
 from pymongo import DeleteOne, InsertOne, UpdateOne
 
-from annotate.checks.suspects import find_suspects
-from annotate.fifty_one.documents import EVAL_KEY, LABEL_FIELDS, Document, sample_documents, stable_id
-from annotate.fifty_one.panel import Panel
+from annotate.fifty_one.content import Content
+from annotate.fifty_one.documents import EVAL_KEY, LABEL_FIELDS, Document, stable_id
+from annotate.fifty_one.embedding_plot import save_embedding_plot
+from annotate.fifty_one.panel import save_panel
 from annotate.fifty_one.views import save_views
-from datatools.duplicates import find_copies
+from annotate.gallery.embedding import is_in_use
 from datatools.executor import batches
 from datatools.store.project import Project
-from train.evaluation.of_runs import evaluate_runs
-from train.runs import open_run
 
 _DIGEST = "skyloop_digest"
 _SCALARS = {
@@ -47,15 +44,6 @@ _COLOURS = {
     "proposals": "#ffc800",
     "disputed": "#dc50e6",
 }
-
-
-@dataclass(frozen=True)
-class Shown:
-    """What to show: runs by name, the first being the one under test, and the split that they are scored on."""
-
-    runs: Sequence[str] = ()
-    split: str = "test"
-    allow_seen: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,35 +83,31 @@ def _keep_box_tags(document: Document, stored: Document) -> None:
             box["tags"] = tags.get(box["_id"], [])
 
 
-def refresh(project: Project, shown: Shown) -> Refreshed:
-    find_copies(project)
-    runs = [open_run(project, name) for name in shown.runs]
-    evaluations = evaluate_runs(project, runs, shown.split, allow_seen=shown.allow_seen) if runs else []
+def refresh(project: Project, content: Content) -> Refreshed:
     dataset, now = _open(project), datetime.now(UTC)
     collection = get_db_conn()[dataset._sample_collection_name]
     known = {row["skyloop_id"]: row for row in collection.find({"skyloop_id": {"$ne": None}}, ["skyloop_id", _DIGEST])}
-    panel, written = Panel(evaluations[0] if evaluations else None), 0
-    suspects = find_suspects(project, runs[0] if runs else None, predict=False)
-    for batch in batches(sample_documents(project, evaluations, suspects), 2000):
+    usual = {
+        "tags": [],
+        "_media_type": "image",
+        "_dataset_id": dataset._doc.id,
+        "created_at": now,
+        "last_modified_at": now,
+    }
+    written = 0
+    for batch in batches(content.samples, 2000):
         changed = {}
         writes: list[InsertOne | UpdateOne] = []
-        for document in batch:
-            panel.note(document)
-            document[_DIGEST] = hashlib.blake2b(bson.encode(document), digest_size=8).hexdigest()
-            if (row := known.pop(document["skyloop_id"], None)) is None:
+        for sample_id, digest, data in batch:
+            if (row := known.pop(sample_id, None)) is None:
                 extra = {
-                    "_id": stable_id(dataset.name, document["skyloop_id"]),
-                    "tags": [],
-                    "_media_type": "image",
+                    "_id": stable_id(dataset.name, sample_id),
+                    _DIGEST: digest,
                     "_rand": 0.999 + 0.001 * random.random(),
                 }
-                writes.append(
-                    InsertOne(
-                        document | extra | {"_dataset_id": dataset._doc.id, "created_at": now, "last_modified_at": now}
-                    )
-                )
-            elif row.get(_DIGEST) != document[_DIGEST]:
-                changed[row["_id"]] = document
+                writes.append(InsertOne(bson.decode(data) | extra | usual))
+            elif row.get(_DIGEST) != digest:
+                changed[row["_id"]] = bson.decode(data) | {_DIGEST: digest}
         for stored in collection.find({"_id": {"$in": list(changed)}}, list(LABEL_FIELDS)) if changed else ():
             document = changed[stored["_id"]]
             _keep_box_tags(document, stored)
@@ -138,10 +122,12 @@ def refresh(project: Project, shown: Shown) -> Refreshed:
         written += len(writes)
     if known:
         collection.bulk_write([DeleteOne({"_id": row["_id"]}) for row in known.values()])
-    stamp = repr((shown.runs, shown.split, evaluations[0].figures["ap"] if evaluations else None))
+    stamp = repr((content.shown, content.scores and content.scores.figures["ap"]))
     if written or known or dataset.info.get("skyloop") != stamp:
         dataset.reload()
-        panel.save(dataset)
+        save_panel(dataset, content.scores)
         dataset.info["skyloop"] = stamp
         dataset.save()
-    return Refreshed(dataset.name, save_views(dataset, len(evaluations)), written)
+    if is_in_use(project):
+        save_embedding_plot(project, dataset)
+    return Refreshed(dataset.name, save_views(dataset, len(content.shown.runs)), written)

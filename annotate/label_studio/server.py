@@ -137,7 +137,8 @@ def start_server(project: Project, port: int | None = None) -> Address:
             )
         return Address((url if "://" in url else f"http://{url}").rstrip("/"), key)
     server = _server(project)
-    with FileLock(server.folder / "start.lock"):
+    # One start at a time among all projects, since a server takes its port only seconds after it was chosen.
+    with FileLock(cache_folder("label-studio-start.lock")):
         secret = credentials(project)
         if (running := server.port()) is None:
             command, template = install()

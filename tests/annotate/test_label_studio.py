@@ -18,10 +18,13 @@ from datatools.boxes import Boxes
 from datatools.store.classes import add_class, rename_class
 from datatools.store.conflicts import open_conflicts
 from datatools.store.labels import Label, add_labels
-from datatools.store.samples import read_samples
+from datatools.store.rollback import roll_back
+from datatools.store.samples import read_samples, select_samples
+from datatools.store.snapshots import take_snapshot
 from pipelines.ingest.add import add
+from pipelines.ingest.options import AddOptions
 from pipelines.labelling import pull, push
-from tests.making import photo, save
+from tests.making import flight, photo, save
 
 
 @pytest.fixture
@@ -222,3 +225,26 @@ def test_our_own_server_is_private(host, studio):
         assert visitor.get(
             "/data/local-files/", params={"d": ".skyloop/label-studio/credentials.json"}
         ).status_code in (403, 404)
+
+
+def test_a_pulled_keyframe_spreads_to_the_other_tasks(project, studio, tmp_path):
+    add(project, [flight(tmp_path / "a.mp4", label=None)], AddOptions(every=10))
+    push(project)
+    box = {"y": 4000 / 128, "width": 1600 / 192, "height": 1600 / 128}
+    studio.annotations.create(tasks_of(project, studio)[0].id, result=region(2000 / 192, **box))
+    assert pull(project).accepted == 2
+    last = tasks_of(project, studio)[2]
+    (offered,) = last.predictions[0].result
+    assert offered["value"]["x"] == pytest.approx(10_000 / 192, abs=1)
+    studio.annotations.create(last.id, result=[offered | {"origin": "prediction"}])
+    pull(project)
+    assert [origins for _, origins in select_samples(project)] == [["human"], [], ["tracker"]]
+
+
+def test_a_rollback_is_not_undone_by_the_next_pull(project, studio, pushed):
+    before = take_snapshot(project).name
+    studio.annotations.create(pushed[0].id, result=region())
+    pull(project)
+    roll_back(project, before)
+    project.db.execute("DELETE FROM state WHERE key LIKE '% pulled'")
+    assert (pull(project).changed, truth(project)) == (0, [None] * 4)

@@ -154,3 +154,18 @@ def test_the_plugin_acts_and_users_work_survives_a_refresh(project, page):
         assert "Worst first" not in database.views.distinct("name")
         open_grid(page, app.url)
         expect(page.locator("[data-cy=entry-counts]")).to_contain_text(f"{before + 8} samples")
+
+
+def test_more_like_this_and_the_embedding_plot(trained, page, skyloop):
+    trained.db.execute("UPDATE samples SET status = 'excluded' WHERE frame % 30")
+    skyloop(trained, "gallery", "add")
+    with browse(trained) as app:
+        open_grid(page, app.url)
+        page.locator("[data-cy=new-panel-btn]").click()
+        page.get_by_text("Embeddings", exact=True).first.click()
+        page.get_by_text("gallery", exact=True).first.wait_for()
+        open_grid(page, app.url)
+        page.get_by_text("Samples", exact=True).first.click()
+        select_first_frame(page)
+        press(page, "image_search")
+        expect(page.get_by_text("frames with the most alike boxes")).to_be_visible()

@@ -12,7 +12,7 @@ from datatools.store.samples import read_samples
 from datatools.video import VideoReader
 from pipelines.demo.clips import render_clip
 from pipelines.watch.server import watch
-from tests.making import write_video
+from tests.making import sky, with_square, write_video
 from train.predictor import Predictor
 
 
@@ -70,3 +70,35 @@ def test_a_stream_is_played_from_its_url(trained, footage, page):
             expect(page.locator("#note")).to_have_text("Saved frame 89")
         web.shutdown()
     assert list(read_samples(trained))[-1].source.startswith("live-")
+
+
+def test_a_picked_class_and_a_drawn_box_are_followed_without_a_project(page, tmp_path):
+    video = write_video(tmp_path / "a.mp4", (with_square(sky(), 100 + abs(i - 60), 100, 30) for i in range(120)))
+    with watch(None, video) as url:
+        page.goto(url)
+        page.wait_for_function("Number(document.getElementById('fps').value) > 0")
+        page.keyboard.press("Space")
+        expect(page.locator("#output option")).to_have_count(21, timeout=90_000)
+        page.select_option("#output", index=1)
+        page.wait_for_function("shown.following && shown.boxes.length")
+        corner = "picture.getContext('2d').getImageData(2, 2, 1, 1).data.join()"
+        plain = page.evaluate(corner)
+        page.check("#show_heat")
+        page.wait_for_function(f"{corner} != '{plain}'")
+        page.select_option("#method", "saliency")
+        page.fill("#model", "no_such_model")
+        page.keyboard.press("Tab")
+        expect(page.locator("#note")).to_contain_text("timm has no such model")
+
+        area, x = page.locator("#picture").bounding_box(), 100 + abs(int(page.inner_text("#frame")) - 60)
+        scale = area["height"] / 240
+        left = (area["width"] - 320 * scale) / 2
+        page.mouse.move(left + (x - 5) * scale, 95 * scale)
+        page.mouse.down()
+        page.mouse.move(left + (x + 35) * scale, 135 * scale, steps=3)
+        page.mouse.up()
+        page.wait_for_function("shown.following == 'object'")
+        page.get_by_role("button", name="Play").click()
+        page.wait_for_function(f"Math.abs(100 + Math.abs(shown.frame - 60) - {x}) > 20")
+        frame, boxes = page.evaluate("[shown.frame, shown.boxes]")
+        assert abs(320 * boxes[0][0][0] - (95 + abs(frame - 60))) < 4

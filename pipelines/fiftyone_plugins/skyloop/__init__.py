@@ -10,7 +10,8 @@ import fiftyone.operators as foo
 from fiftyone.operators import types
 
 from annotate.fifty_one.app import PROJECT_VARIABLE, SHOWN_VARIABLE
-from annotate.fifty_one.dataset import Shown, refresh
+from annotate.fifty_one.content import Shown, build_content
+from annotate.fifty_one.dataset import refresh
 from annotate.fifty_one.documents import stable_id
 from annotate.gallery.embedding import Embedding
 from datatools.boxes import xywh_to_xyxy
@@ -60,7 +61,7 @@ class _Action(foo.Operator):
             with closing(Project(os.environ[PROJECT_VARIABLE])) as project:
                 message, link = self.act(project, ids, shown)
                 if link is None:
-                    refresh(project, shown)
+                    refresh(project, build_content(project, shown))
         except SkyloopError as error:
             ctx.ops.notify(str(error), variant="error")
             return
