@@ -125,4 +125,5 @@ def test_the_python_examples_run(trained, footage, tmp_path, monkeypatch):
     names = {}
     exec("\n".join(examples).replace("minutes=5", "epochs=0.5"), names)
     assert 0 <= names["figures"]["ap50"] <= 1
+    assert (names["match"].label, len(names["to_label"])) == ("harbour", 5)
     assert names["batch"]["image"].shape == (16, 3, 256, 256)
