@@ -63,7 +63,7 @@ class VideoReader:
         self.frames_read = 0
         try:
             # The whitelist keeps a playlist in disguise from opening anything but local files.
-            self._container = av.open(f"file:{path}", options={"protocol_whitelist": "file"}, metadata_errors="replace")
+            self._container = av.open(f"file:{path}", options={"protocol_whitelist": "file"})
         except av.FFmpegError as error:
             raise InputError(
                 path,

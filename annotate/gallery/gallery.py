@@ -121,11 +121,8 @@ class Gallery:
 
     def match(self, pictures: Iterable[Array]) -> list[Match]:
         rows, distances = nearest(self.embedding(pictures), self._vectors)
+        limit = self.max_distance or 2
         return [
-            Match(
-                None if distance > (self.max_distance or 2) else self._references[row][0],
-                *self._references[row],
-                distance,
-            )
-            for row, distance in zip(rows.tolist(), distances.tolist(), strict=True)
+            Match(None if distance > limit else label, label, name, distance)
+            for (label, name), distance in zip((self._references[row] for row in rows), distances.tolist(), strict=True)
         ]
