@@ -41,6 +41,7 @@ def full_disk(folder):
 
 
 def faults():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     folder, rng = fresh("faults"), random.Random(0)
     commands = harness.make_scene(scene := folder / "scene")
     with _Server(("127.0.0.1", 0), partial(_Quiet, directory=scene / "photos" / "bird")) as web:

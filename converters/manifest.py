@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from converters.documents import expecting, load_json, opening
 from converters.plan import Plan
 from converters.tables import text_lines, unescape, write_table
@@ -47,6 +49,15 @@ class RecordOrigin:
     sample_id: int | None
     recording: int | None
     view: View
+
+
+class _Essentials(msgspec.Struct):
+    """What every reader of a manifest relies on."""
+
+    format: str
+    classes: list[str]
+    options: dict[str, Any]
+    splits: dict[str, dict[str, Any]]
 
 
 def is_export(folder: Path) -> bool:
@@ -110,7 +121,7 @@ def load_manifest(folder: Path) -> dict[str, Any]:
     with expecting(folder / MANIFEST_FILE, "as a manifest"):
         if manifest["skyloop_export"] > EXPORT_VERSION:
             raise InputError(folder, "a newer Skyloop wrote this export", "Upgrade Skyloop.")
-        if unknown := set(manifest["splits"]) - set(FOLDERS):
+        if unknown := set(msgspec.convert(manifest, _Essentials).splits) - set(FOLDERS):
             raise ValueError(f"{min(unknown)!r} is not a split")
     return manifest
 

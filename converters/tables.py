@@ -31,8 +31,9 @@ def to_number(text: str, where: object, what: str) -> float:
         value = float(text.replace(",", "."))
     except ValueError:
         value = math.nan
-    if not math.isfinite(value):
-        raise InputError(where, f"{what} is {text!r}, which is not a number", "Correct or remove that row.")
+    if not abs(value) < 2**53:
+        cause = "far too large" if math.isfinite(value) else "not a number"
+        raise InputError(where, f"{what} is {text!r}, which is {cause}", "Correct or remove that row.")
     return value
 
 
@@ -41,7 +42,7 @@ def to_index(text: str, where: object, what: str) -> int:
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
         raise InputError(where, f"{what} is {text!r}, which may hold a thousands separator", "Write plain digits.")
     value = to_number(text, where, what)
-    if not 0 <= value < 2**53 or value != int(value):
+    if value < 0 or value != int(value):
         raise InputError(where, f"{what} is {text!r}, not a whole number from 0", "Correct or remove that row.")
     return int(value)
 

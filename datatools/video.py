@@ -72,17 +72,18 @@ class VideoReader:
                 "for example with untrunc.",
             ) from None
         cover = av.stream.Disposition.attached_pic
-        streams = [s for s in self._container.streams.video if not s.disposition & cover and s.codec_context]
+        streams = [s for s in self._container.streams.video if not s.disposition & cover and s.cctx]
         if not streams:
             self._container.close()
             raise InputError(path, "it holds no video stream that can be decoded", "Leave the file out.")
-        self._stream = max(streams, key=lambda stream: stream.width * stream.height)
-        self.pixels = self._stream.width * self._stream.height
+        self._stream = max(streams, key=lambda stream: stream.cctx.width * stream.cctx.height)
+        codec = self._stream.cctx
+        self.pixels = codec.width * codec.height
         if self.pixels > MAX_PIXELS:
             self._container.close()
             raise InputError(path, "its frames have too many pixels", f"Scale it to under {MAX_PIXELS:,} pixels.")
-        self._stream.thread_type = "AUTO"
-        self._stream.thread_count = threads
+        codec.thread_type = "AUTO"
+        codec.thread_count = threads
         self.fps = float(self._stream.guessed_rate or self._stream.average_rate or 25)
 
     def __enter__(self) -> "VideoReader":
@@ -172,8 +173,9 @@ class VideoWriter:
 
     def write(self, bgr: Array) -> None:
         if not self._started:
-            self._stream.height, self._stream.width = bgr.shape[:2]
-            self._stream.pix_fmt = "yuv444p" if bgr.shape[0] % 2 or bgr.shape[1] % 2 else "yuv420p"
+            codec = self._stream.cctx
+            codec.height, codec.width = bgr.shape[:2]
+            codec.pix_fmt = "yuv444p" if bgr.shape[0] % 2 or bgr.shape[1] % 2 else "yuv420p"
             self._started = True
         self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(bgr, format="bgr24")))
 

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 from dataclasses import dataclass
 
 import pytest
@@ -15,6 +16,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +76,7 @@ def trained_original(tmp_path_factory):
             made = Project.create(folder / "project", CLASSES)
             add(made, [folder / "footage" / "flights"], AddOptions(split="train", every=6))
             add(made, [folder / "footage" / "test"], AddOptions(split="test", tags={"site": "hills"}))
-            train_round(made, TrainSettings(epochs=8), "first")
+            train_round(made, TrainSettings(epochs=16), "first")
             made.close()
     return folder
 

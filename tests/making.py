@@ -82,9 +82,11 @@ def write_video(
     path.parent.mkdir(parents=True, exist_ok=True)
     frames = list(frames)
     with av.open(str(path), "w", options=container) as file:
-        stream = file.add_stream(codec, rate, options or {"crf": "16", "preset": "veryfast"})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pix_fmt
+        stream = file.add_stream(
+            codec, rate, options or ({"crf": "16", "preset": "veryfast"} if "x26" in codec else {})
+        )
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
+        stream.cctx.pix_fmt = pix_fmt
         if times_ms:
             stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
         finish = prepare and prepare(file, stream)

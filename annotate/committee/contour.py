@@ -44,7 +44,7 @@ def contour_code(points: Array) -> Array:
     """256 zeros and ones. The line through the characteristic points is centred in the grid, and fills it."""
     z = characteristic_points(points)
     line = (z[:-1, None] + np.diff(z)[:, None] * np.linspace(0, 1, _STEPS_PER_SIDE)).ravel()
-    xy = np.stack([line.imag, line.real], axis=1)
+    xy = np.stack([line.real, line.imag], axis=1)
     xy = (xy - (xy.min(axis=0) + xy.max(axis=0)) / 2) / max(np.ptp(xy, axis=0).max(), 1e-9) + 0.5
     code = np.zeros((GRID, GRID), np.float32)
     code[tuple((xy * GRID + 1e-6).astype(int).clip(0, GRID - 1).T)] = 1

@@ -19,6 +19,8 @@ LABELLING_MODEL = "resnet18.a1_in1k"
 LABELLING_THRESHOLD = 0.65
 # Below this likelihood, a class is taken to be absent.
 PRESENT = 0.03
+# An empty image gives every output a little, which would add up for a class of many kinds, such as dog.
+_GUESS = 0.003
 _LABELLING_SIDES = (224, 384)
 _PATCHES, _PATCH_PX = 20, 14
 
@@ -79,8 +81,8 @@ class Classifier:
         parts = torch.nn.functional.avg_pool2d(
             torch.from_numpy(maps).permute(2, 0, 1), 3, 1, 1, count_include_pad=False
         )
-        local = parts.softmax(0)[list(outputs)].sum(0).max().item()
-        return _unit_range(np.maximum(heat, 0)), max(float(likelihoods.sum()), local / 4)
+        local = (parts.softmax(0)[list(outputs)] - _GUESS).clamp(min=0).sum(0).max().item()
+        return _unit_range(np.maximum(heat, 0)), max(float((likelihoods - _GUESS).clip(0).sum()), local / 4)
 
     @cached_property
     def _patch_net(self) -> Any:

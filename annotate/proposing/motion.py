@@ -17,6 +17,8 @@ _FAINTEST = 5
 _NOISE_FACTOR = 7.5
 _MARGIN = 4
 _SPECK = 6
+_CORE = 0.3
+_MOSTLY_CLOUD = 0.25
 
 _Look = tuple[int, float, Glance]
 
@@ -25,6 +27,18 @@ def _departure(glance: Glance, other: Glance) -> np.ndarray:
     scene = Scene(other, 0)
     scene.follow_camera(glance)
     return scene.departure(glance)
+
+
+def _core(glance: Glance, thing: np.ndarray) -> tuple[float, ...]:
+    """Centre, size and contrast, without the faint cloud that may have run into the object's outline."""
+    half = (np.maximum(thing[2:4], _SPECK) + _MARGIN) / 2
+    x0, y0, x1, y1 = np.r_[thing[:2] - half, thing[:2] + half].clip(0).astype(int)
+    window = glance.strength[y0:y1, x0:x1]
+    contrast = float(window.max(initial=0))
+    x, y, across, down = cv2.boundingRect(np.uint8(window > _CORE * contrast))
+    if 0 < across * down < _MOSTLY_CLOUD * thing[2] * thing[3]:
+        return x0 + x + across / 2, y0 + y + down / 2, across, down, contrast
+    return *thing[:4], contrast
 
 
 def _looks(frames: Iterable[Frame], wanted: Collection[int]) -> Iterator[tuple[_Look, list[Glance]]]:
@@ -61,9 +75,7 @@ def moving_objects(frames: Iterable[Frame], wanted: Collection[int]) -> Iterator
         level = max(_FAINTEST, _NOISE_FACTOR * glance.noise())
         things = find_objects(glance, departure.copy(), level, things)
         if index in wanted:
-            sides = np.maximum(things[:, 2:4], _SPECK) + 2 * _MARGIN
-            xyxy = cxcywh_to_xyxy(np.hstack([things[:, :2], sides]))
-            windows = (glance.strength[y0:y1, x0:x1] for x0, y0, x1, y1 in xyxy.clip(0).astype(int).tolist())
-            contrast = np.array([cv2.minMaxLoc(window)[1] for window in windows])
-            boxes = Boxes(xyxy * glance.shrink, np.zeros(len(xyxy)), contrast / (contrast + 2 * level))
+            centres, sides, contrast = np.hsplit(np.array([_core(glance, t) for t in things]).reshape(-1, 5), [2, 4])
+            xyxy = cxcywh_to_xyxy(np.hstack([centres, np.maximum(sides, _SPECK) + 2 * _MARGIN]))
+            boxes = Boxes(xyxy * glance.shrink, np.zeros(len(xyxy)), (contrast / (contrast + 2 * level)).ravel())
             yield index, suppress_overlaps(boxes, 0.2)

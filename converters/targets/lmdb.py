@@ -1,5 +1,6 @@
 """Caffe LMDB: `Datum` or SSD `AnnotatedDatum` records, with their boxes in HDF5 in the same order."""
 
+import errno
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,8 @@ def _commit(environment: lmdb.Environment, pairs: list[tuple[bytes, bytes]]) -> 
             return
         except lmdb.MapFullError:
             environment.set_mapsize(2 * environment.info()["map_size"])
+        except lmdb.Error as error:
+            raise OSError(errno.EIO, str(error), environment.path()) from None
 
 
 def _write_images(plan: Plan, split: Split, folder: Path, encoding: str) -> None:

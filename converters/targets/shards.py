@@ -1,6 +1,8 @@
 """The HDF5 shards that hold every training set's targets, in record order."""
 
-from collections.abc import Sequence
+import errno
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -42,6 +44,15 @@ def _targets(records: Sequence[Record], plan: Plan, slots: int) -> dict[str, Arr
     }
 
 
+@contextmanager
+def _new_file(path: Path) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path, "w") as file:
+            yield file
+    except RuntimeError as error:  # How h5py reports a write that fails on closing.
+        raise OSError(errno.EIO, str(error), str(path)) from None
+
+
 def _reserve(file: h5py.File, name: str, shape: tuple[int, ...]) -> int:
     """Make room for a contiguous uint8 dataset, and return where its bytes start in the file."""
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
@@ -67,7 +78,7 @@ def write_shards(
     for number, start in enumerate(range(0, len(split.records), rows)):
         records = split.records[start : start + rows]
         path = folder / f"{'shard' if image_shape else 'targets'}-{number:05d}.h5"
-        with h5py.File(path, "w") as file:
+        with _new_file(path) as file:
             for name, array in _targets(records, plan, slots).items():
                 file.create_dataset(name, data=array, track_times=False)
             if anchors:

@@ -94,19 +94,22 @@ def test_the_hardest_task_is_solved_as_often_as_the_theorem_says(ability, member
     assert rasch.members_needed(ability, difficulty, chance) == members
 
 
-def test_wrong_answers_vanish_as_independent_members_are_added():
-    rng, wrong = np.random.default_rng(0), []
-    for members in (3, 11, 101):
-        worst = 0
-        for difficulty in np.linspace(-3, 3, 13):
-            # The worst case within the theorem's band: quick to answer, slow to be right, and all wrong alike.
-            answers, is_right = (rng.random((2, members, 2000)) < expit(delta - difficulty) for delta in (0.3, -0.3))
-            votes, opinions = np.where(answers, ~is_right, ABSTAIN)
+@pytest.mark.parametrize(("delta", "vanishes"), [(0.6, True), (1.2, False)])
+def test_wrong_answers_vanish_with_more_members_only_within_ln_2(delta, vanishes):
+    def worst_share_wrong(members):
+        """The worst case in the band: quick to answer, slow to be right, and all wrong alike."""
+        rng, shares = np.random.default_rng(0), []
+        for difficulty in np.linspace(-2, 2, 9):
+            luck = rng.random((2, members, 300))
+            votes, opinions = np.select(
+                [luck < expit(-delta - difficulty), luck < expit(delta - difficulty)], [0, 1], ABSTAIN
+            )
             verdict = majority(judging_round(votes, (opinions[..., None] == np.arange(2)) * 1.0, 0.5), 2)
-            worst = max(worst, (verdict == 1).mean())
-        wrong.append(worst)
-    assert wrong[0] > wrong[1] > wrong[2]
-    assert wrong[2] < 0.15
+            shares.append((verdict == 1).mean())
+        return max(shares)
+
+    few, some, many = map(worst_share_wrong, (11, 101, 1001))
+    assert (few > some > many == 0) if vanishes else (few < many == 1)
 
 
 def test_a_committee_on_contours_answers_rightly_or_abstains(project, tmp_path, skyloop):

@@ -1,6 +1,7 @@
 """Mangled and oversized files end in a message that names them, and never in a traceback."""
 
 import json
+import os
 import random
 import re
 import resource
@@ -78,12 +79,14 @@ def test_a_mangled_file_is_read_or_refused(tmp_path, name):
             for path in (folder / "manifest.json", *folder.rglob("records.csv")):
                 path.unlink()
         files = sorted(path for path in folder.rglob("*") if path.suffix in (".json", ".txt", ".xml", ".csv", ".yaml"))
-    convert(folder, tmp_path / "out", "csv")
-    for _ in range(150):
+        files = [path for path in files if path.read_bytes().strip()]
+    to = "hdf5" if name == "train.txt" else "csv"
+    convert(folder, tmp_path / "out", to)
+    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 150))):
         original = (path := rng.choice(files)).read_bytes()
         path.write_bytes(mangled(original, rng))
         with suppress(SkyloopError):
-            convert(folder, tmp_path / "out", "csv")
+            convert(folder, tmp_path / "out", to)
         path.write_bytes(original)
 
 

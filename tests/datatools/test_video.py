@@ -52,7 +52,7 @@ def test_a_rotation_tag_gives_upright_frames(tmp_path, matrix, turns):
 def test_sound_data_and_a_larger_cover_picture_are_passed_over(tmp_path):
     def add_streams(file, video):
         sound, cover = file.add_stream("aac", 8000), file.add_stream("mjpeg")
-        cover.width, cover.height, cover.pix_fmt, cover.disposition = (
+        cover.cctx.width, cover.cctx.height, cover.cctx.pix_fmt, cover.disposition = (
             320,
             240,
             "yuvj420p",
@@ -77,7 +77,9 @@ def test_sound_data_and_a_larger_cover_picture_are_passed_over(tmp_path):
 
 
 def test_a_wrong_frame_count_in_the_header_loses_nothing(tmp_path):
-    data = bytearray(write_video(tmp_path / "a.avi", FRAMES, codec="mpeg4", options={"q": "2"}).read_bytes())
+    data = bytearray(
+        write_video(tmp_path / "a.avi", FRAMES, codec="mpeg4", options={"qmin": "2", "qmax": "2"}).read_bytes()
+    )
     struct.pack_into("<I", data, data.index(b"avih") + 24, 7)
     struct.pack_into("<I", data, data.index(b"strh") + 40, 7)
     (tmp_path / "a.avi").write_bytes(data)
@@ -102,8 +104,10 @@ def test_colours_are_right(tmp_path, codec, bits, red_weight, full_range):
     values = np.r_[255 * luma, 128 + 255 * chroma] if full_range else np.r_[16 + 219 * luma, 128 + 224 * chroma]
     pix_fmt = "yuv420p" if bits == 8 else "yuv420p10le"
     with av.open(str(tmp_path / "colour.mp4"), "w") as file:
-        stream = file.add_stream(codec, 30, {"crf": "4", "x265-params": "log-level=none"})
-        stream.width, stream.height, stream.pix_fmt = 64, 64, pix_fmt
+        stream = file.add_stream(
+            codec, 30, {"crf": "4"} | ({"x265-params": "log-level=none"} if "265" in codec else {})
+        )
+        stream.cctx.width, stream.cctx.height, stream.cctx.pix_fmt = 64, 64, pix_fmt
         frame = av.VideoFrame(64, 64, pix_fmt)
         for tagged in (stream.codec_context, frame):
             tagged.colorspace, tagged.color_range = 5 if red_weight == 0.299 else 1, 2 if full_range else 1

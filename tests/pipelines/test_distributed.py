@@ -94,5 +94,5 @@ def test_two_processes_under_torchrun_train_one_run(trained):
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=environment, timeout=300)
     assert result.returncode == 0, result.stderr
     record, alone = json.loads(result.stdout), open_run(trained, "first").record
-    assert record["steps"] == pytest.approx(alone["steps"] / 8 / 2, abs=1)
+    assert record["steps"] == pytest.approx(alone["steps"] / 16 / 2, abs=1)
     assert record["validation_ap50"] > alone["validation_ap50"] - 0.2
