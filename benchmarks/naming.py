@@ -1,6 +1,7 @@
 """The gallery on unseen classes, and the committee on silhouettes and on objects cut from the clips."""
 
 import time
+from itertools import product
 
 import cv2
 import numpy as np
@@ -87,7 +88,7 @@ def _noisy_code(points, noise, rng):
 
 
 def contours():
-    """Ten draws of four silhouettes. Each member learns from a few noisy copies, and all judge new ones."""
+    """Ten draws of four silhouettes. Each member learns from a share of some noisy copies, and all judge new ones."""
     examples, rng = folder_examples(DATA / "silhouettes"), np.random.default_rng(0)
     labels = columns(examples)[0]
     draws = [
@@ -95,26 +96,26 @@ def contours():
         for _ in range(10)
     ]
     shapes = [[outline(image) for image in crops(examples[row] for row in rows)] for rows in draws]
-    for noise in (0.03, 0.06, 0.12):
+    for copies, noise in product((28, 92), (0.015, 0.03, 0.06)):
         shares, solved = [], []
         for four in shapes:
-            learn, asked = np.arange(92) % 4, np.arange(200) % 4
+            learn, asked = np.arange(copies) % 4, np.arange(200) % 4
             inputs, queries = (
                 np.array([_noisy_code(four[key], noise, rng) for key in keys]) for keys in (learn, asked)
             )
             beliefs, judged = voting.Members.fit(inputs, learn, 4).beliefs(queries)
-            votes, forced = voting.first_round(beliefs, 0.6), beliefs.argmax(axis=2)
+            votes, forced = voting.first_round(beliefs, 0.8), beliefs.argmax(axis=2)
             answers = (
                 forced,
                 votes,
                 voting.majority(forced, 4),
-                voting.majority(voting.judging_round(votes, judged, 0.6), 4),
+                voting.majority(voting.judging_round(votes, judged, 0.8), 4),
             )
             shares.append([[(a == asked).mean(), ((a != asked) & (a >= 0)).mean(), (a < 0).mean()] for a in answers])
             solved.append(forced == asked)
         names = "one member, forced", "one member", "plain vote", "committee"
         print(
-            f"Noise {noise}, right / wrong / abstained: "
+            f"{copies} copies, noise {noise}, right / wrong / abstained: "
             + "; ".join(
                 f"{name} {' / '.join(f'{v:.3f}' for v in row)}"
                 for name, row in zip(names, np.mean(shares, axis=0), strict=True)

@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 
 from datatools.boxes import Array
 from datatools.images import to_grey
@@ -10,7 +11,9 @@ GRID = 16
 # A stretch of the outline is straight enough once its height is below this share of its chord.
 _FLAT = 0.08
 _SHORTEST_CHORD = 0.03
-_STEPS_PER_SIDE = 48
+_SMOOTHING = 1 / 60
+_STEPS = 400
+_SIDE_IN_RADII = 3.6
 
 
 def outline(bgr: Array) -> Array:
@@ -41,11 +44,18 @@ def characteristic_points(points: Array) -> Array:
 
 
 def contour_code(points: Array) -> Array:
-    """256 zeros and ones. The line through the characteristic points is centred in the grid, and fills it."""
-    z = characteristic_points(points)
-    line = (z[:-1, None] + np.diff(z)[:, None] * np.linspace(0, 1, _STEPS_PER_SIDE)).ravel()
-    xy = np.stack([line.real, line.imag], axis=1)
-    xy = (xy - (xy.min(axis=0) + xy.max(axis=0)) / 2) / max(np.ptp(xy, axis=0).max(), 1e-9) + 0.5
+    """256 zeros and ones, for the line through the characteristic points.
+
+    Its moments place, turn and scale it. They hold still under noise, where the farthest points swap places.
+    """
+    z = characteristic_points(gaussian_filter1d(points, _SMOOTHING * len(points), axis=0, mode="wrap"))
+    walked = np.r_[0, np.cumsum(np.abs(np.diff(z)))]
+    line = np.interp(np.linspace(0, walked[-1], _STEPS, endpoint=False), walked, z)
+    line -= line.mean()
+    line *= np.exp(-0.5j * np.angle((line**2).sum()))
+    lean = (line * np.abs(line) ** 2).sum()
+    line *= np.copysign(1, lean.real + lean.imag) / max(_SIDE_IN_RADII * line.std(), 1e-9)
+    cells = (np.stack([line.real, line.imag]) + 0.5) * GRID + 1e-6
     code = np.zeros((GRID, GRID), np.float32)
-    code[tuple((xy * GRID + 1e-6).astype(int).clip(0, GRID - 1).T)] = 1
+    code[tuple(cells.astype(int).clip(0, GRID - 1))] = 1
     return code.ravel()

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from datatools.boxes import Boxes, cxcywh_to_xyxy, suppress_overlaps
-from datatools.choosing.objects import NO_OBJECTS, find_objects
+from datatools.choosing.objects import NO_OBJECTS, find_objects, outline_at
 from datatools.choosing.scene import Glance, Scene
 from datatools.video import Frame
 
@@ -17,7 +17,7 @@ _FAINTEST = 5
 _NOISE_FACTOR = 7.5
 _MARGIN = 4
 _SPECK = 6
-_CORE = 0.3
+_CORE = 0.4
 _MOSTLY_CLOUD = 0.25
 
 _Look = tuple[int, float, Glance]
@@ -33,11 +33,10 @@ def _core(glance: Glance, thing: np.ndarray) -> tuple[float, ...]:
     """Centre, size and contrast, without the faint cloud that may have run into the object's outline."""
     half = (np.maximum(thing[2:4], _SPECK) + _MARGIN) / 2
     x0, y0, x1, y1 = np.r_[thing[:2] - half, thing[:2] + half].clip(0).astype(int)
-    window = glance.strength[y0:y1, x0:x1]
-    contrast = float(window.max(initial=0))
-    x, y, across, down = cv2.boundingRect(np.uint8(window > _CORE * contrast))
-    if 0 < across * down < _MOSTLY_CLOUD * thing[2] * thing[3]:
-        return x0 + x + across / 2, y0 + y + down / 2, across, down, contrast
+    _, contrast, _, (x, y) = cv2.minMaxLoc(glance.strength[y0:y1, x0:x1])
+    core = outline_at(glance, x0 + x, y0 + y, _CORE * contrast)
+    if core and (not thing[2] or core[2] * core[3] < _MOSTLY_CLOUD * thing[2] * thing[3]):
+        return *core[:4], contrast
     return *thing[:4], contrast
 
 

@@ -30,7 +30,7 @@ _SAME_BRIGHTNESS = 25
 Thing = tuple[float, float, float, float, float]
 
 
-def _outline(glance: Glance, x: int, y: int, level: float) -> Thing | None:
+def outline_at(glance: Glance, x: int, y: int, level: float) -> Thing | None:
     """The thing at a pixel, if it stands clear of everything else. The search widens until it holds all of it."""
     (height, width), strength = glance.strength.shape, int(glance.strength[y, x])
     for reach in (16, 48, max(width, height)) if strength > level else ():
@@ -74,7 +74,7 @@ def find_objects(glance: Glance, departure: Array, level: float, followed: Array
         _, peak, _, (x, y) = cv2.minMaxLoc(departure)
         if peak <= 0.6 * level or len(things) == _MOST_OBJECTS:
             break
-        outline = _outline(glance, x, y, level)
+        outline = outline_at(glance, x, y, level)
         thing = outline or (x, y, 0, 0, float(glance.coarse[y, x]))
         if outline or peak > max(_CLEAR_OF_CLUTTER, level):
             things.append(thing)
@@ -89,7 +89,7 @@ def find_objects(glance: Glance, departure: Array, level: float, followed: Array
         if across and not found and len(things) < _MOST_OBJECTS:
             rows, columns = _around(x, y, reach, reach)
             peak_x, peak_y = cv2.minMaxLoc(glance.strength[rows, columns])[3]
-            if outline := _outline(glance, columns.start + peak_x, rows.start + peak_y, level):
+            if outline := outline_at(glance, columns.start + peak_x, rows.start + peak_y, level):
                 things.append(outline)
     return np.array(things, float).reshape(-1, 5)
 

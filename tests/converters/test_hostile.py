@@ -79,7 +79,7 @@ def test_a_mangled_file_is_read_or_refused(tmp_path, name):
             for path in (folder / "manifest.json", *folder.rglob("records.csv")):
                 path.unlink()
         files = sorted(path for path in folder.rglob("*") if path.suffix in (".json", ".txt", ".xml", ".csv", ".yaml"))
-        files = [path for path in files if path.read_bytes().strip()]
+        files = [path for path in files if len(path.read_bytes()) > 4]
     to = "hdf5" if name == "train.txt" else "csv"
     convert(folder, tmp_path / "out", to)
     for _ in range(int(os.environ.get("FUZZ_ROUNDS", 150))):
