@@ -3,8 +3,9 @@
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
 import cv2
@@ -64,7 +65,7 @@ class ExportOptions:
             raise InputError("--resample", "Caffe's resampling only stretches", "Leave out --fit or --resample.")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Record:
     """One exported image. `boxes` are in its own pixels, and `main` is the row that one-box targets take."""
 
@@ -179,7 +180,8 @@ def plan_split(name: str, samples: Sequence[Sample], options: ExportOptions, *, 
         groups.append(group)
     if training_set:
         order = rng.permutation(count).tolist()
-        groups = [[replace(record, position=order[record.position]) for record in group] for group in groups]
+        for record in chain.from_iterable(groups):
+            record.position = order[record.position]
     return Split(name, [group for group in groups if group])
 
 

@@ -45,7 +45,8 @@ class Boxes:
         ignore: ArrayLike | None = None,
         area: ArrayLike | None = None,
     ) -> None:
-        corners = np.array(xyxy, np.float64).reshape(-1, 4)
+        corners = np.array(xyxy, np.float64)
+        corners = corners if corners.shape[1:] == (4,) else corners.reshape(-1, 4)
         corners.flags.writeable = False
         object.__setattr__(self, "xyxy", corners)
         for (name, dtype), values in zip(_COLUMNS.items(), (class_id, score, track_id, ignore, area), strict=True):
@@ -85,6 +86,17 @@ class Boxes:
     def replace(self, **columns: Any) -> "Boxes":
         """A copy with some columns changed."""
         return Boxes(**(self._columns() | columns))
+
+    def moved(self, xyxy: Array, area_factor: float) -> "Boxes":
+        """The same objects at these (N, 4) corners, which it takes over. The other columns are shared."""
+        part, area = object.__new__(Boxes), None if self.area is None else self.area * area_factor
+        for name, column in zip(
+            _FIELDS, (xyxy, self.class_id, self.score, self.track_id, self.ignore, area), strict=True
+        ):
+            if column is not None:
+                column.setflags(write=False)
+            object.__setattr__(part, name, column)
+        return part
 
     @property
     def wh(self) -> Array:

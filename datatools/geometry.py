@@ -1,12 +1,13 @@
 """One invertible geometry for stretching, letterboxing, cropping, tiling and mirroring."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import lru_cache
 
 import cv2
 import numpy as np
 
-from datatools.boxes import Array, Boxes, box_area, ordered_corners
+from datatools.boxes import Array, Boxes, box_area
 
 PADDING_GREY = 114
 # A box that a window cuts down to less than this share is a region to ignore, not an object.
@@ -33,29 +34,31 @@ class View:
         return self.size_wh[0] / (x1 - x0), self.size_wh[1] / (y1 - y0)
 
     def mirrored(self, *, x: bool = True, y: bool = False) -> "View":
-        return replace(self, flip_x=self.flip_x != x, flip_y=self.flip_y != y)
+        return _shared_view(self.window_xyxy, self.size_wh, self.flip_x != x, self.flip_y != y)
 
     def _flip(self, xyxy: Array) -> Array:
         if not (self.flip_x or self.flip_y):
             return xyxy
-        return ordered_corners(np.where((self.flip_x, self.flip_y) * 2, self.size_wh * 2 - xyxy, xyxy))
+        order, sign, shift = _mirror_terms(self.size_wh, self.flip_x, self.flip_y)
+        return xyxy.take(order, axis=1) * sign + shift
 
     def to_view(self, boxes: Boxes) -> Boxes:
         """Boxes of the image, in the view's pixels. Nothing is clipped."""
-        xyxy = self._flip((boxes.xyxy - self.window_xyxy[:2] * 2) * (self.scale_xy * 2))
-        return boxes.replace(xyxy=xyxy, area=None if boxes.area is None else boxes.area * math.prod(self.scale_xy))
+        scale = self.scale_xy
+        return boxes.moved(self._flip((boxes.xyxy - self.window_xyxy[:2] * 2) * (scale * 2)), math.prod(scale))
 
     def to_image(self, boxes: Boxes) -> Boxes:
         """The inverse of `to_view`."""
-        xyxy = self._flip(boxes.xyxy) / (self.scale_xy * 2) + self.window_xyxy[:2] * 2
-        return boxes.replace(xyxy=xyxy, area=None if boxes.area is None else boxes.area / math.prod(self.scale_xy))
+        scale = self.scale_xy
+        return boxes.moved(self._flip(boxes.xyxy) / (scale * 2) + self.window_xyxy[:2] * 2, 1 / math.prod(scale))
 
     def visible(self, boxes: Boxes) -> Boxes:
         """`to_view`, clipped. Boxes that are mostly cut off are marked to ignore."""
         moved = self.to_view(boxes)
-        inside = np.minimum(np.maximum(moved.xyxy, 0), self.size_wh * 2)
-        if (inside == moved.xyxy).all():
+        width, height = self.size_wh
+        if all(x0 >= 0 and y0 >= 0 and x1 <= width and y1 <= height for x0, y0, x1, y1 in moved.xyxy.tolist()):
             return moved
+        inside = np.minimum(np.maximum(moved.xyxy, 0), self.size_wh * 2)
         cut_off = box_area(inside) < MIN_VISIBLE * box_area(moved.xyxy)
         return moved.replace(ignore=moved.ignored | cut_off).clipped(*self.size_wh)
 
@@ -87,6 +90,16 @@ class View:
         return cv2.flip(pixels, -1 if self.flip_x and self.flip_y else int(self.flip_x))
 
 
+# The frames of a large export have a few views between them.
+_shared_view = lru_cache(64)(View)
+
+
+@lru_cache(64)
+def _mirror_terms(size_wh: Size, flip_x: bool, flip_y: bool) -> tuple[Array, Array, Array]:
+    flips = np.array((flip_x, flip_y) * 2)
+    return np.where(flips, (2, 3, 0, 1), (0, 1, 2, 3)), np.where(flips, -1.0, 1.0), np.where(flips, size_wh * 2, 0.0)
+
+
 def resize(image: Array, size_wh: Size) -> Array:
     """Resize so that every pixel counts: plain bilinear sampling can step over a distant drone."""
     # Halving has a fast path, and a bilinear step of under two still touches every pixel.
@@ -101,7 +114,7 @@ def resize(image: Array, size_wh: Size) -> Array:
 
 
 def stretch(image_wh: Size, size_wh: Size) -> View:
-    return View((0, 0, *image_wh), size_wh)
+    return _shared_view((0, 0, *image_wh), size_wh)
 
 
 def letterbox(image_wh: Size, size: int) -> View:
