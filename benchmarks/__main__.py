@@ -32,6 +32,7 @@ BENCHMARKS = {
     "effort": "effort.effort",
     "effort-150": "effort.headline",
     "gallery": "naming.gallery",
+    "gallery-speed": "naming.gallery_speed",
     "committee": "naming.committee",
     "contours": "naming.contours",
     "vouching": "naming.vouching",

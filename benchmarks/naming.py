@@ -21,6 +21,9 @@ from train.embeddings.embedder import DEFAULT_BACKBONE, Embedder, backbone_file
 
 def gallery():
     print(skyloop(None, "gallery", "table", *(DATA / name for name in ("coil20", "parts", "silhouettes"))).out)
+
+
+def gallery_speed():
     project = new_project("gallery")
     skyloop(project, "gallery", "add", *sorted(min(folder.glob("*.png")) for folder in (DATA / "coil20").glob("obj*")))
     took = skyloop(project, "gallery", "match", DATA / "coil20", "--json")

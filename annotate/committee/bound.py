@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from annotate.committee.members import ABSTAIN, Members
+from annotate.committee.one_model import OneModel
 from annotate.examples import folds
 from datatools.boxes import Array
 
@@ -48,16 +49,22 @@ def find_bound(firmness: Array, wrong: Array, groups: Array, max_error: float) -
     )
 
 
+def fit_judge(inputs: Array, class_ids: Array, class_count: int, count: int) -> Members | OneModel:
+    if count == 1:
+        return OneModel.fit(inputs, class_ids, class_count)
+    return Members.fit(inputs, class_ids, class_count, count)
+
+
 def out_of_fold(
     inputs: Array, class_ids: Array, groups: Array, count: int, asked: Array | None = None
 ) -> tuple[Array, Array]:
-    """Each row's answer and firmness, from members that have seen nothing of its group. `asked` limits the rows."""
+    """Each row's answer and firmness, from a judge that has seen nothing of its group. `asked` limits the rows."""
     fold, answers, firmness = folds(class_ids, groups, FOLDS), np.full(len(inputs), ABSTAIN), np.zeros(len(inputs))
     for number in range(FOLDS):
         rows = (fold == number) & (True if asked is None else asked)
         if rows.any() and (fold != number).any():
-            members = Members.fit(inputs[fold != number], class_ids[fold != number], class_ids.max() + 1, count)
-            answers[rows], firmness[rows] = members.answer(inputs[rows])
+            judge = fit_judge(inputs[fold != number], class_ids[fold != number], class_ids.max() + 1, count)
+            answers[rows], firmness[rows] = judge.answer(inputs[rows])
     return answers, firmness
 
 

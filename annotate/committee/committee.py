@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from annotate.committee import rasch
-from annotate.committee.bound import FOLDS, Bound, better_judge, find_bound, out_of_fold
+from annotate.committee.bound import FOLDS, Bound, better_judge, find_bound, fit_judge, out_of_fold
 from annotate.committee.contour import GRID, contour_code, outline
 from annotate.committee.members import MEMBERS, Members
+from annotate.committee.one_model import OneModel
 from annotate.examples import columns, crops, folder_examples, folds, project_examples
 from annotate.gallery.embedding import Embedding
 from datatools.boxes import Array
@@ -32,7 +33,7 @@ class Committee:
     """`record` is what `committee fit --json` prints."""
 
     project: Project
-    members: Members
+    judge: Members | OneModel
     record: dict[str, Any]
 
     @staticmethod
@@ -40,15 +41,15 @@ class Committee:
         if not (project.root / COMMITTEE_FILE).exists():
             raise ProjectError(project.root, "no committee has been fitted", "Run `skyloop committee fit`.")
         with np.load(project.root / COMMITTEE_FILE) as file:
-            return Committee(
-                project, Members(file["weights"], file["biases"], file["means"]), json.loads(str(file["record"]))
-            )
+            arrays = dict(file)
+        record = json.loads(str(arrays.pop("record")))
+        return Committee(project, (Members if record["judge"] == "committee" else OneModel)(**arrays), record)
 
     def classify(self, pictures: Iterable[Array]) -> list[tuple[str | None, float]]:
         """For each crop, its class or None, and how firm the answer is."""
         backbone = self.record["backbone"]
         inputs = Embedding(self.project, backbone).features(pictures) if backbone else _contour_codes(pictures)
-        answers, firmness = self.members.answer(inputs)
+        answers, firmness = self.judge.answer(inputs)
         return [
             (self.record["classes"][answer] if firm >= self.record["level"] else None, firm)
             for answer, firm in zip(answers.tolist(), firmness.tolist(), strict=True)
@@ -103,7 +104,7 @@ def fit_committee(
         "compared": {name: asdict(bound) for name, bound in bounds.items()},
         "rasch": _abilities(inputs, class_ids, groups, members),
     }
-    fitted = Members.fit(inputs, class_ids, len(classes), count)
+    fitted = fit_judge(inputs, class_ids, len(classes), count)
     np.savez(data := io.BytesIO(), record=json.dumps(record), **vars(fitted))
     write_atomically(project.root / COMMITTEE_FILE, data.getvalue())
     return Committee(project, fitted, record)

@@ -23,8 +23,6 @@ def member_samples(class_ids: Array, count: int, rng: np.random.Generator) -> li
     """Each member's rows. Classes are dealt evenly, and no two members share more than a fifth of their rows."""
     order = rng.permutation(len(class_ids))
     order = order[np.argsort(class_ids[order], kind="stable")]
-    if count == 1:
-        return [order]
     blocks = max(count, _LEAST_BLOCKS)
     spare = np.linspace(0, len(order) - 1, len(order) % blocks).round().astype(int)
     dealt, starts = np.delete(order, spare).reshape(-1, blocks), np.arange(count) * blocks // count
@@ -60,7 +58,7 @@ class Members:
 
     @staticmethod
     def fit(inputs: Array, class_ids: Array, class_count: int, count: int = MEMBERS, seed: int = 0) -> "Members":
-        """A single member sees all rows. A member never answers with a class that it has not seen."""
+        """A member never answers with a class that it has not seen."""
         from sklearn.linear_model import LogisticRegression
 
         weights = np.zeros((count, class_count, inputs.shape[1]), np.float32)

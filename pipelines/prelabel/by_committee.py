@@ -6,8 +6,8 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from annotate.committee.bound import Bound, better_judge, find_bound, out_of_fold
-from annotate.committee.members import MEMBERS, Members
+from annotate.committee.bound import Bound, better_judge, find_bound, fit_judge, out_of_fold
+from annotate.committee.members import MEMBERS
 from annotate.examples import Example, columns, project_examples
 from annotate.gallery.embedding import Embedding
 from datatools.boxes import Array, Boxes, iou
@@ -108,11 +108,8 @@ def propose(
 
     count, bounds = better_judge(MEMBERS, bound_for)
     judge = "one model" if count == 1 else "committee"
-    bound, members, audited = (
-        bounds[judge],
-        Members.fit(inputs, class_ids, len(classes) + 1, count),
-        _audit_results(project),
-    )
+    bound, audited = bounds[judge], _audit_results(project)
+    fitted = fit_judge(inputs, class_ids, len(classes) + 1, count)
     report.details = {"judge": judge, **asdict(bound), "boxes_tried": len(claimed), "audited": audited}
     report.rule = (
         f"{len(claimed)} boxes from recordings that {run.name} has not trained on cannot support "
@@ -130,7 +127,7 @@ def propose(
         found, firmness = [boxes for _, boxes in batch], np.zeros(len(batch))
         if not bound.needed:
             crops = [crop for sample, boxes in batch for crop in _as_examples(sample, boxes, [""] * len(boxes), 0)]
-            answers, firm = members.answer(embedding.finish(embedding.features_of(crops)))
+            answers, firm = fitted.answer(embedding.finish(embedding.features_of(crops)))
             firmness = _frame_firmness(found, firm * (answers == Boxes.concatenate(found).class_id))
         for (sample, boxes), firm_enough in zip(batch, firmness >= bound.level, strict=True):
             label = proposal(sample, boxes, "committee", run.name, accept=firm_enough)

@@ -11,6 +11,7 @@ from annotate.committee import rasch
 from annotate.committee.bound import find_bound
 from annotate.committee.contour import contour_code, outline
 from annotate.committee.members import ABSTAIN, first_round, judging_round, majority, member_samples
+from annotate.committee.one_model import OneModel
 from datatools.store.snapshots import take_snapshot
 from pipelines.demo.clips import render_clip
 from tests.making import save
@@ -80,6 +81,14 @@ def test_the_bound_holds_on_new_recordings_and_says_what_it_lacks():
     assert find_bound(np.ones(500), np.zeros(500, bool), np.zeros(500), 0.02).needed
 
 
+def test_one_model_parts_what_no_line_can_and_has_no_opinion_far_away():
+    inputs = np.random.default_rng(0).normal(size=(400, 2)).astype(np.float32)
+    model = OneModel.fit(inputs, (inputs.prod(axis=1) > 0).astype(int), 2)
+    answers, firmness = model.answer(np.array([[1, 1], [-1, -1], [1, -1], [40, 40]]))
+    assert answers[:3].tolist() == [1, 1, 0]
+    assert firmness[3] < 0.01 < 0.4 < firmness[:3].min()
+
+
 def test_rasch_abilities_are_recovered():
     rng, ability = np.random.default_rng(0), np.linspace(-1, 2, 21)
     solved = rng.random((21, 3000)) < expit(ability[:, None] - rng.normal(size=3000))
@@ -124,6 +133,8 @@ def test_a_committee_on_contours_answers_rightly_or_abstains(project, tmp_path, 
     rows = skyloop(project, "committee", "classify", tmp_path / "ask", "--json").json
     assert all(row["label"] in (None, row["path"].split("/")[-2]) for row in rows)
     assert sum(row["label"] is not None for row in rows) >= 24
+    fitted = skyloop(project, "committee", "fit", tmp_path / "fit", "--input", "contour", "--json").json
+    assert fitted["answered"] == max(bound["answered"] for bound in fitted["compared"].values())
     assert "needs at least" in skyloop(project, "committee", "fit", tmp_path / "few", "--input", "contour").err
     assert {row["label"] for row in skyloop(project, "committee", "classify", tmp_path / "ask", "--json").json} == {
         None
