@@ -15,13 +15,24 @@ from datatools.errors import InputError
 
 
 @contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """A failed write, as on a full disk, does not say by itself which file it was."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
+@contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
     """Yield a hidden path beside `path`, whose file takes that one's place once the block has finished."""
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{os.urandom(8).hex()}{path.suffix}")
     try:
-        yield partial
+        with _naming(path):
+            yield partial
         partial.replace(path)
     except BaseException:
         partial.unlink(missing_ok=True)
@@ -44,7 +55,7 @@ def whole_folder(path: Path) -> Iterator[Path]:
     path = path.resolve()
     partial, old, lock = (path.with_name(f".{path.name}.{ending}") for ending in ("partial", "old", "lock"))
     path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(lock):
+    with FileLock(lock), _naming(path):
         try:
             for leftover in (partial, old):
                 shutil.rmtree(leftover, ignore_errors=True)

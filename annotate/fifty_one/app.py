@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from annotate.fifty_one.mongo import launch_mongo, mongo_server
 from annotate.servers import LOOPBACK, Server, free_port, is_listening
-from datatools.errors import InputError, ProjectError
+from datatools.errors import InputError, ProjectError, ServiceError
 from datatools.store.project import Project
 
 DEFAULT_PORT = 5151
@@ -93,7 +93,13 @@ def run_app(
         with suppress(BrokenPipeError):
             process.stdin.write(pickle.dumps(content))
             process.stdin.flush()
-        server.wait_until(lambda: (server.folder / READY_FILE).exists() and is_listening(app_port))
+
+        def is_ready() -> bool:
+            if mongo_port and not mongo_server(project).port():
+                raise ServiceError("MongoDB", "it stopped while the dataset was loading", "Run the command again.")
+            return (server.folder / READY_FILE).exists() and is_listening(app_port)
+
+        server.wait_until(is_ready)
         ready = json.loads((server.folder / READY_FILE).read_text("utf-8"))
         yield App(
             f"http://{LOOPBACK}:{app_port}{ready['page']}",

@@ -32,6 +32,7 @@ def test_a_write_that_finds_no_room_gets_a_message_and_loses_nothing(scene, tmp_
     )
     errors = process.communicate()[1]
     assert (process.returncode, "Traceback" in errors, "free space" in errors) == (1, False, True), errors
+    assert "the system:" not in errors
     faults.recovers(tmp_path, command, expected)
 
 

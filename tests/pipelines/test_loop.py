@@ -1,6 +1,8 @@
 """Once around the loop, in a real browser, through a real FiftyOne App and a real Label Studio."""
 
 import re
+import threading
+import time
 
 import httpx
 import numpy as np
@@ -9,9 +11,11 @@ import pymongo
 import pytest
 from playwright.sync_api import expect
 
+from annotate.fifty_one.mongo import mongo_server
 from annotate.label_studio.server import stop_server
 from converters.targets.reader import ExportReader
 from datatools.boxes import Boxes
+from datatools.errors import ServiceError
 from datatools.store.labels import Label, add_labels
 from datatools.store.samples import read_samples
 from pipelines.browsing import browse
@@ -154,6 +158,25 @@ def test_the_plugin_acts_and_users_work_survives_a_refresh(project, page):
         assert "Worst first" not in database.views.distinct("name")
         open_grid(page, app.url)
         expect(page.locator("[data-cy=entry-counts]")).to_contain_text(f"{before + 8} samples")
+
+
+def test_a_mongodb_that_dies_in_mid_sync_is_named_and_the_next_browse_is_whole(trained):
+    def kill_once_the_dataset_appears():
+        while not (port := mongo_server(trained).port()):
+            time.sleep(0.01)
+        with pymongo.MongoClient("127.0.0.1", port, serverSelectionTimeoutMS=120_000) as client:
+            while not client.fiftyone.datasets.find_one():
+                time.sleep(0.01)
+            client.admin.command("fsync")
+            psutil.Process(client.admin.command("serverStatus")["pid"]).kill()
+
+    threading.Thread(target=kill_once_the_dataset_appears, daemon=True).start()
+    with pytest.raises(ServiceError, match=r"MongoDB|FiftyOne"), browse(trained, "first"):
+        pass
+    with browse(trained, "first") as app:
+        database, samples = stored(app)
+        assert samples.count_documents({}) == len(list(read_samples(trained)))
+        assert "Worst first" in database.views.distinct("name")
 
 
 def test_more_like_this_and_the_embedding_plot(trained, page, skyloop):
