@@ -65,7 +65,7 @@ def vouching():
     first = project.value("SELECT min(id) FROM samples WHERE split = 'val'")
     hidden = {s.id: s.boxes for s in read_samples(project, split="train") if s.id >= first}
     add_labels(project, [Label(key, None, "imported", "CSV", "file") for key in hidden], ())
-    for bound in (0.02, 0.1):
+    for bound in (0.02, 0.2):
         report = skyloop(
             project.root, "prelabel", "--with", "committee", "--max-error", bound, "--no-push", "--json"
         ).json

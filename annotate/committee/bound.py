@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from annotate.committee.members import ABSTAIN, Members
-from annotate.committee.one_model import OneModel
+from annotate.committee.one_model import OneModel, without_own_group
 from annotate.examples import folds
 from datatools.boxes import Array
 
@@ -18,12 +18,24 @@ _LEAST_ERRORS = 20
 
 @dataclass(frozen=True)
 class Bound:
-    """What answers of at least `level` gave in cross-validation. With `needed` labels more, some level might do."""
+    """What answers of at least `level` gave in cross-validation.
+
+    With `needed` labels more, some level might do; `wrong` is then that of the firmer half.
+    """
 
     level: float
     answered: float
     wrong: float | None
     needed: int = 0
+
+    def shortfall(self, max_error: float) -> str:
+        """Why nothing can be answered, and what would help."""
+        more = f"It needs at least {self.needed} more labels, in other recordings"
+        if self.wrong is None or self.wrong <= max_error:
+            return f"{more}."
+        return (
+            f"{more}; but even the firmer half is {self.wrong:.1%} wrong, so a higher --max-error may be the only way."
+        )
 
 
 def find_bound(firmness: Array, wrong: Array, groups: Array, max_error: float) -> Bound:
@@ -42,7 +54,7 @@ def find_bound(firmness: Array, wrong: Array, groups: Array, max_error: float) -
     recordings = np.searchsorted(np.sort(np.unique(groups[order], return_index=True)[1]), ends, "right")
     short = np.maximum(short, (FOLDS - recordings) * answers / recordings)
     if (short > 1e-9).all():
-        return Bound(NEVER, 0, None, math.ceil(short.min()))
+        return Bound(NEVER, 0, float(wrong[order[: len(order) // 2 + 1]].mean()), math.ceil(short.min()))
     last = np.flatnonzero(short <= 1e-9)[-1]
     return Bound(
         float(firmness[order[ends[last]]]), float(answers[last] / len(wrong)), float(errors[last] / answers[last])
@@ -59,11 +71,14 @@ def out_of_fold(
     inputs: Array, class_ids: Array, groups: Array, count: int, asked: Array | None = None
 ) -> tuple[Array, Array]:
     """Each row's answer and firmness, from a judge that has seen nothing of its group. `asked` limits the rows."""
+    asked = np.ones(len(inputs), bool) if asked is None else asked
+    if count == 1:
+        return without_own_group(inputs, class_ids, groups, asked)
     fold, answers, firmness = folds(class_ids, groups, FOLDS), np.full(len(inputs), ABSTAIN), np.zeros(len(inputs))
     for number in range(FOLDS):
-        rows = (fold == number) & (True if asked is None else asked)
+        rows = (fold == number) & asked
         if rows.any() and (fold != number).any():
-            judge = fit_judge(inputs[fold != number], class_ids[fold != number], class_ids.max() + 1, count)
+            judge = Members.fit(inputs[fold != number], class_ids[fold != number], class_ids.max() + 1, count)
             answers[rows], firmness[rows] = judge.answer(inputs[rows])
     return answers, firmness
 

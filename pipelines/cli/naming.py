@@ -136,6 +136,7 @@ def fit(
 
     Example: skyloop committee fit crops/ --max-error 0.02
     """
+    from annotate.committee.bound import Bound
     from annotate.committee.committee import fit_committee
 
     record = fit_committee(open_project(), folder, max_error=max_error, members=members, kind=kind, judge=judge).record
@@ -156,10 +157,8 @@ def fit(
                 f"{rasch['members_for_95_percent_of_tasks']} members would reach 95% of these tasks."
             )
     if record["needed"]:
-        say(
-            f"These labels cannot support {max_error:.1%} wrong, so it will always abstain. "
-            f"It needs at least {record['needed']} more."
-        )
+        advice = Bound(**record["compared"][record["judge"]]).shortfall(max_error)
+        say(f"These labels cannot support {max_error:.1%} wrong, so it will always abstain. {advice}")
     hint("committee classify IMAGE")
 
 

@@ -113,8 +113,7 @@ def propose(
     report.details = {"judge": judge, **asdict(bound), "boxes_tried": len(claimed), "audited": audited}
     report.rule = (
         f"{len(claimed)} boxes from recordings that {run.name} has not trained on cannot support "
-        f"{options.max_error:.1%} wrong, "
-        f"so nothing is accepted. Label at least {bound.needed} more in other recordings, or raise --max-error."
+        f"{options.max_error:.1%} wrong, so nothing is accepted. {bound.shortfall(options.max_error)}"
         if bound.needed
         else f"A frame counts for training if the {judge} vouches for all its boxes. In cross-validation, that took "
         f"{bound.answered:.0%} of {len(claimed)} boxes, with {bound.wrong:.1%} wrong."

@@ -11,7 +11,7 @@ from annotate.committee import rasch
 from annotate.committee.bound import find_bound
 from annotate.committee.contour import contour_code, outline
 from annotate.committee.members import ABSTAIN, first_round, judging_round, majority, member_samples
-from annotate.committee.one_model import OneModel
+from annotate.committee.one_model import OneModel, without_own_group
 from datatools.store.snapshots import take_snapshot
 from pipelines.demo.clips import render_clip
 from tests.making import save
@@ -89,6 +89,18 @@ def test_one_model_parts_what_no_line_can_and_has_no_opinion_far_away():
     assert firmness[3] < 0.01 < 0.4 < firmness[:3].min()
 
 
+def test_leaving_a_group_out_equals_fitting_without_it():
+    rng, groups = np.random.default_rng(0), np.arange(300) % 30
+    inputs, class_ids = rng.normal(size=(300, 8)), rng.integers(3, size=300)
+    # Opposite unit vectors keep the centre and the scale the same, whichever is left out.
+    inputs = np.r_[inputs, -inputs] / np.linalg.norm(np.r_[inputs, inputs], axis=1, keepdims=True)
+    groups, class_ids = np.tile(groups, 2), np.tile(class_ids, 2)
+    answers, firmness = without_own_group(inputs, class_ids, groups, groups == 7)
+    direct = OneModel.fit(inputs[groups != 7], class_ids[groups != 7], 3).answer(inputs[groups == 7])
+    assert np.array_equal(answers[groups == 7], direct[0])
+    assert firmness[groups == 7] == pytest.approx(direct[1])
+
+
 def test_rasch_abilities_are_recovered():
     rng, ability = np.random.default_rng(0), np.linspace(-1, 2, 21)
     solved = rng.random((21, 3000)) < expit(ability[:, None] - rng.normal(size=3000))
@@ -150,7 +162,7 @@ def test_boxes_are_accepted_only_where_unseen_labels_support_the_bound(
     command = trained, "prelabel", "--with", "committee", "--max-error", 0.2, "--no-push", "--json"
     result = skyloop(*command)
     assert result.json["accepted"] == 0
-    assert "Label at least" in result.err
+    assert "needs at least" in result.err
 
     for seed in range(6):
         render_clip(tmp_path / "more" / f"{seed}.mp4", ("drone", "bird"), 50 + seed, frames=20)
