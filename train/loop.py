@@ -18,6 +18,7 @@ from train.evaluation.matching import match
 from train.evaluation.of_runs import ignore_for_every_class
 from train.evaluation.pairing import pair_samples
 from train.evaluation.precision import ap50_costs, best_threshold
+from train.evaluation.scores import DEFAULT_THRESHOLD
 from train.hardware import choose_device, use_bfloat16
 from train.models.base import Model
 from train.predictor import to_boxes
@@ -34,6 +35,7 @@ _SECONDS_TO_SAVE = 2.5
 # Validation sets are small, so earlier weights must be clearly better to win over later ones.
 _CLEARLY_BETTER = 0.03
 _LEAST_TO_CHOOSE_BY = 30
+_OBJECTS_FOR_HALF_TRUST = 15
 _VALIDATION_PIXELS = 80_000_000
 
 
@@ -116,6 +118,9 @@ class Trainer:
             )
             matches = match(pairing)
             ap50, threshold = ap50_costs(pairing, matches)[0], best_threshold(pairing, matches)
+            # The best threshold for a handful of objects is mostly luck, and lies just below the faintest one found.
+            trust = len(pairing.truth.boxes) / (len(pairing.truth.boxes) + _OBJECTS_FOR_HALF_TRUST)
+            threshold = threshold and trust * threshold + (1 - trust) * DEFAULT_THRESHOLD
         too_few = len(samples) < _LEAST_TO_CHOOSE_BY
         if too_few or ap50 is None or state.best_ap50 is None or ap50 > state.best_ap50 - _CLEARLY_BETTER:
             state.best_ap50, state.best_step, state.threshold = ap50, state.step, threshold
