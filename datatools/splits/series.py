@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from datatools.boxes import Array
 from datatools.duplicates import load_cells
 from datatools.fingerprints import look_alike
 from datatools.samples import name_and_number, split_named
@@ -12,6 +13,10 @@ from datatools.store.project import Project, id_list
 
 # Numbered photos from a collection look alike by chance now and then; frames of a video mostly do.
 _MIN_ALIKE_SHARE = 0.4
+# Frames taken seconds apart by a moving camera are seldom alike, but still nearer to the next than to a far one.
+_SPARSE_ALIKE_SHARE = 0.1
+_MIN_CONTINUITY = 0.8
+_LEAST_FOR_CONTINUITY = 16
 
 
 def series_key(path: Path) -> str | None:
@@ -22,6 +27,15 @@ def series_key(path: Path) -> str | None:
 
 def frame_number(name: str) -> int:
     return (name_and_number(name) or ("", 0))[1]
+
+
+def _is_continuous(project: Project, images: Array) -> bool:
+    rows = np.arange(len(images))[:: len(images) // 1000 + 1]
+    own, following, far = (
+        load_cells(project, images.take(rows + step, mode="wrap"))[:, 0] for step in (0, 1, len(images) // 2)
+    )
+    nearer = np.abs(own - following).mean(axis=(1, 2)) < np.abs(own - far).mean(axis=(1, 2))
+    return len(images) >= _LEAST_FOR_CONTINUITY and nearer.mean() >= _MIN_CONTINUITY
 
 
 def join_series(project: Project, keys: Iterable[str]) -> None:
@@ -36,7 +50,7 @@ def join_series(project: Project, keys: Iterable[str]) -> None:
         _, images, recordings = (np.array(column) for column in zip(*rows, strict=True))
         chunks = (load_cells(project, images[start : start + 4097]) for start in range(0, len(rows) - 1, 4096))
         alike = np.concatenate([look_alike(cells[:-1], cells[1:]) for cells in chunks])
-        whole = alike.mean() >= _MIN_ALIKE_SHARE
+        whole = alike.mean() >= (_SPARSE_ALIKE_SHARE if _is_continuous(project, images) else _MIN_ALIKE_SHARE)
         for run in [recordings] if whole else np.split(recordings, np.flatnonzero(~alike) + 1):
             if len(run) > 1:
                 first = int(run.min())

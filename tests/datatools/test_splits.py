@@ -140,7 +140,9 @@ def test_the_published_split_of_the_stills_leaks_and_is_repaired(project, skyloo
     assert (report.added, report.skipped["byte copy"], project.classes) == (869, 282, ("drone", "bird"))
     out = skyloop(project, "check", status=1).out
     assert all(f"video{number}" in out for number in range(14, 20))
-    assert set(skyloop(project, "split", "--repair", "--json").json) == {"train", "val", "test"}
+    counts = skyloop(project, "split", "--repair", "--json").json
+    assert counts == pytest.approx({"train": 608, "val": 130, "test": 130}, abs=45)
+    assert len({(sample.name.split("/")[1][:7], sample.split) for sample in read_samples(project)}) == 6
     skyloop(project, "check")
 
 
