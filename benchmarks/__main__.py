@@ -37,6 +37,7 @@ BENCHMARKS = {
     "contours": "naming.contours",
     "vouching": "naming.vouching",
     "scale": "scale.scale",
+    "writer": "scale.writer",
     "faults": "faults.faults",
     "release": "release.release",
 }

@@ -75,6 +75,8 @@ def ingest():
         f"{ours.seconds / decoding.seconds:.2f} of its time",
         flush=True,
     )
+    stored = sum(path.stat().st_size for path in (WORK / "ingest" / "images").glob("*/*"))
+    print(f"A stored frame takes {stored / ours.json['added'] / 1000:.0f} kB")
     fresh("frames").mkdir()
     to_jpeg = timed("ffmpeg", "-i", video, "-q:v", 2, WORK / "frames" / "%05d.jpg")
     script = (

@@ -2,12 +2,19 @@
 
 import os
 import sys
+import time
 
 import numpy as np
 
 from benchmarks.harness import DATA, WORK, fresh, skyloop, timed
+from datatools.boxes import Boxes
 from datatools.duplicates import COMPARED_UP_TO
-from datatools.store.project import Project
+from datatools.store.images import StoredImage
+from datatools.store.labels import Label, add_labels
+from datatools.store.project import CATALOG_FILE, Project
+from datatools.store.sources import ensure_source
+from pipelines.ingest.video_frames import KeptFrame
+from pipelines.ingest.videos import insert_frames
 
 _FRAMES_PER_VIDEO = 200
 _FILL = f"""
@@ -83,3 +90,20 @@ def scale():
             flush=True,
         )
     fresh("scale"), fresh("vectors")
+
+
+def writer():
+    """How fast the one writer takes in what workers hand it: videos of 200 frames, each with a box."""
+    project, began = Project(made_up(1_000_000)), time.perf_counter()
+    size = (project.root / CATALOG_FILE).stat().st_size
+    for video in range(100):
+        images = (StoredImage(os.urandom(16).hex(), "jpg", 640, 512, os.urandom(512)) for _ in range(_FRAMES_PER_VIDEO))
+        with project.transaction():
+            source = ensure_source(project, "video", WORK / f"new{video}.mp4", identity=f"new{video}")
+            insert_frames(project, source, "new", (KeptFrame(i, i / 30, image) for i, image in enumerate(images)))
+            ids = project.column("SELECT id FROM samples WHERE source_id = ?", source)
+            labels = [Label(key, Boxes([1, 2, 30, 40], [0]), "imported", "CSV", "file") for key in ids]
+            add_labels(project, labels, project.classes)
+    rate = 100 * _FRAMES_PER_VIDEO / (time.perf_counter() - began)
+    print(f"Into a million samples, of {size / 1e6:.0f} bytes each: {rate:.0f} labelled frames a second")
+    fresh("scale")

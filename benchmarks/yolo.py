@@ -1,16 +1,26 @@
 """The peer's side of the training benchmarks. It runs in the peers' environment."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
 
+import torch
 from ultralytics import YOLO
+
+
+def _use_all_cores_and_skip_validation(trainer):
+    torch.set_num_threads(os.cpu_count())
+    trainer.validate = lambda: (trainer.metrics, 0.0)
+    trainer.final_eval = lambda: None
 
 
 def train(data, minutes, size, out):
     data, out, model = Path(data), Path(out), YOLO("yolo26n.yaml")
-    # Its clock leaves out loading and the closing validation, so it gets a little more time than we do.
+    # By itself it leaves a core idle, and ends with validations that take longer than the training.
+    model.add_callback("on_train_start", _use_all_cores_and_skip_validation)
+    # Its clock leaves out loading, so it gets a little more time than we do.
     model.train(
         data=data / "data.yaml",
         time=float(minutes) / 60,
@@ -22,6 +32,8 @@ def train(data, minutes, size, out):
         amp=False,
         project=out,
         batch=16,
+        nbs=16,
+        warmup_epochs=0,
     )
     images, annotations = [], []
     for number, result in enumerate(
