@@ -20,6 +20,8 @@ _SAME_MOMENT_S = 0.2
 _SAME_CELL = 6
 _STALE_AFTER_S = 4
 _TRACKED_WORTH = 0.05
+_TYPICAL = 500
+_LUCK = 0.7
 _KNOWN = """SELECT id, recording_id, time_s FROM samples s WHERE status = 'kept' AND (
     (SELECT kind FROM revisions WHERE id = truth_id) IN ('boxes', 'empty') OR id IN (SELECT sample_id FROM tasks))"""
 
@@ -57,9 +59,15 @@ def _greedy(project: Project, pool: list[Sample], worth: Array, count: int) -> l
     looks = _looks(project, [sample.id or 0 for sample in pool])
     recording, time_s = np.array([s.recording for s in pool]), np.array([s.time_s for s in pool], float)
     known = np.array(project.db.execute(_KNOWN).fetchall(), float).reshape(-1, 3)
-    unlike, apart_s, neighbours = np.full(len(pool), 1e4), np.full(len(pool), np.inf), np.zeros(len(pool))
+    apart_s, neighbours = np.full(len(pool), np.inf), np.zeros(len(pool))
+    # Novelty is how much nearer a label would come to some typical frames. By the distance to the labelled ones
+    # alone, rare scenes would crowd out the common one. The logarithm keeps a crowded scene worth coming back to.
+    typical = looks[np.random.default_rng(0).permutation(len(pool))[:_TYPICAL]]
+    away = np.log(_distances(looks, typical) + _SAME_CELL)
+    unlike = away.max(axis=0)
     if len(known):
-        unlike = _distances(looks, _looks(project, known[:: len(known) // _MOST_KNOWN + 1, 0].tolist())).min(axis=1)
+        labelled = _looks(project, known[:: len(known) // _MOST_KNOWN + 1, 0].tolist())
+        unlike = np.log(_distances(labelled, typical).min(axis=0) + _SAME_CELL)
     known = known[np.argsort(known[:, 1], kind="stable")]
     for member in np.unique(recording):
         rows, times = recording == member, known[slice(*np.searchsorted(known[:, 1], (member, member + 1))), 2]
@@ -67,17 +75,20 @@ def _greedy(project: Project, pool: list[Sample], worth: Array, count: int) -> l
         from_ends = 2 * np.minimum(time_s[rows] - time_s[rows].min(), time_s[rows].max() - time_s[rows]) + 1
         apart_s[rows] = np.minimum(from_ends, np.abs(time_s[rows, None] - times).min(axis=1, initial=np.inf))
         neighbours[rows] = len(times)
+    # Looks tell scenes apart and not objects, so without luck one class's flights could all come last.
+    luck = 1 + _LUCK * np.random.default_rng(0).random(len(pool))[np.unique(recording, return_inverse=True)[1]]
     free, chosen = np.ones(len(pool), bool), list[int]()
     while free.any() and len(chosen) < count:
         fresh = np.nan_to_num(apart_s / (apart_s + _STALE_AFTER_S), nan=0.5)
-        merit = worth * fresh * (0.3 + unlike / (unlike + 100)) / (1 + neighbours)
+        novelty = np.maximum(unlike - away, 0).sum(axis=1)
+        merit = worth * fresh * luck * (2 + novelty / max(novelty.max(), 1e-6)) / (1 + neighbours)
         chosen.append(best := int(np.argmax(np.where(free, merit, -1))))
         beside, gap_s = recording == recording[best], np.abs(time_s - time_s[best])
         difference = np.abs(looks - looks[best])
         # Two flights before one camera may differ by little more than a faint speck.
         same = np.where(beside | np.isnan(gap_s), _SAME_CELL, _SAME_CELL / 3)
         free &= (difference.max(axis=1) > same) & ~(beside & (gap_s < _SAME_MOMENT_S))
-        unlike = np.minimum(unlike, np.sqrt(np.einsum("ij,ij->i", difference, difference)))
+        unlike = np.minimum(unlike, away[best])
         apart_s[beside] = np.minimum(apart_s, gap_s)[beside]
         neighbours[beside] += 1
     return chosen
@@ -86,8 +97,8 @@ def _greedy(project: Project, pool: list[Sample], worth: Array, count: int) -> l
 def choose_next(project: Project, candidates: Sequence[Sample], count: int, run: Run | None = None) -> list[Sample]:
     """At most `count` frames, best first, of which no two are near-copies.
 
-    A frame is worth more the less it is like the labelled ones, the less its recording has been labelled,
-    and the less sure `run` is of it. One that the tracker has covered is worth little.
+    A frame is worth more the more frames are like it and unlike the labelled ones, the less its recording has been
+    labelled, and the less sure `run` is of it. One that the tracker has covered is worth little.
     """
     pool = spread(candidates)[: max(_POOL, 2 * count)]
     if not pool:

@@ -138,6 +138,15 @@ def test_motion_finds_the_objects_without_any_label(project, tmp_path, skyloop):
     assert {row["label_state"] for row in skyloop(project, "list", "--json").json} == {"unlabelled"}
 
 
+def test_rare_scenes_do_not_crowd_out_the_common_one(project, tmp_path, skyloop):
+    for number in range(20):
+        save(tmp_path / "in" / f"rare{chr(97 + number)}.png", photo(number))
+        save(tmp_path / "in" / f"common{chr(97 + number)}.png", with_square(photo(99), 7 * number, 5 * number))
+    skyloop(project, "add", tmp_path / "in")
+    chosen = choose_next(project, list(read_samples(project)), 16)
+    assert 4 <= sum("common" in sample.name for sample in chosen) <= 12
+
+
 def test_the_next_frames_are_spread_and_never_near_copies(project, tmp_path, skyloop):
     flight(tmp_path / "in" / "known.mp4", 1, frames=90, rows=[44])
     flight(tmp_path / "in" / "new.mp4", 2, frames=90, label=None)
