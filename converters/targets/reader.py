@@ -1,6 +1,7 @@
 """Reading our LMDB, HDF5 and grid exports back, record by record."""
 
 import os
+import threading
 from bisect import bisect
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from datatools.errors import InputError
 
 # py-lmdb opens a file once per process, so its readers share one handle, which closes with the last of them.
 _environments: WeakValueDictionary[tuple[int, int], "_Handle"] = WeakValueDictionary()
+_opening = threading.Lock()
 
 
 @dataclass
@@ -31,16 +33,17 @@ class _Handle:
 
 def open_lmdb(folder: Path) -> _Handle:
     status = (folder / "data.mdb").stat()
-    handle = _environments.get(identity := (status.st_dev, status.st_ino))
-    if handle is None or handle.process != os.getpid():
-        if handle:
-            handle.environment.close()
-        try:
-            handle = _environments[identity] = _Handle(
-                os.getpid(), lmdb.open(str(folder), readonly=True, lock=False, readahead=False)
-            )
-        except lmdb.Error as error:
-            raise InputError(folder, f"it is not a readable LMDB ({error})", "Export it again.") from None
+    with _opening:
+        handle = _environments.get(identity := (status.st_dev, status.st_ino))
+        if handle is None or handle.process != os.getpid():
+            if handle:
+                handle.environment.close()
+            try:
+                handle = _environments[identity] = _Handle(
+                    os.getpid(), lmdb.open(str(folder), readonly=True, lock=False, readahead=False)
+                )
+            except lmdb.Error as error:
+                raise InputError(folder, f"it is not a readable LMDB ({error})", "Export it again.") from None
     return handle
 
 

@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import cv2
@@ -208,3 +209,10 @@ def test_dataloader_workers_read_in_order(dataset, tmp_path, name, start):
     assert [name for batch in batches for name in batch["name"]] == alone["name"]
     assert np.array_equal(np.concatenate([batch["image"] for batch in batches]), alone["image"])
     assert (alone["image"][:, 2, 0, 0] > alone["image"][:, 0, 0, 0]).all()
+
+
+def test_threads_that_start_reading_at_once_share_one_lmdb(tmp_path):
+    write_dataset(painted_dataset(tmp_path / "images", 2), "lmdb", tmp_path / "out", ExportOptions(size=32))
+    for _ in range(50):
+        with ThreadPoolExecutor(8) as pool:
+            assert len({record.name for record in pool.map(ExportReader(tmp_path / "out").__getitem__, [0] * 8)}) == 1

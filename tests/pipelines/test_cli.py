@@ -40,6 +40,8 @@ def test_the_docs_name_only_options_that_exist():
         "--help",
         "--version",
         "--install-completion",
+        "--nproc-per-node",
+        "--no-python",
     }
 
 
